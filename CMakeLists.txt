@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(tickwise VERSION 0.1.0 LANGUAGES CXX)
+
+option(TICKWISE_TESTS "Build the unit tests" ON)
+set(TICKWISE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+add_subdirectory(src)
+
+if(TICKWISE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,18 @@
+# Makes the library tickwise_<folder> of every source below src/<folder>. A slash in the folder becomes "_".
+#   USES       the folders that it may include
+#   LIBRARIES  outside libraries that only its sources use
+function(tickwise_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "USES;LIBRARIES")
+  string(REPLACE "/" "_" target "tickwise_${folder}")
+  list(TRANSFORM ARG_USES REPLACE "/" "_")
+  list(TRANSFORM ARG_USES PREPEND tickwise_)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  if(sources)
+    add_library(${target} STATIC ${sources})
+    target_link_libraries(${target} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+  else()
+    add_library(${target} INTERFACE)
+    target_link_libraries(${target} INTERFACE ${ARG_USES})
+  endif()
+endfunction()

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace tickwise {
+
+using Token = std::int32_t;
+
+// Raw text. It may spell control tokens.
+struct Text {
+  std::string text;
+  bool add_special_tokens = true;  // Adds BOS where the model wants one and the text does not start with it.
+};
+
+struct Message {
+  std::string role;  // system, developer, user, assistant or tool.
+  std::string content;
+  std::string name;  // Optional.
+};
+
+// A conversation for the model's chat template. Its strings never become control tokens.
+struct Chat {
+  std::vector<Message> messages;
+  bool add_generation_prompt = true;
+};
+
+using Prompt = std::variant<Text, std::vector<Token>, Chat>;
+
+// An unset value takes the model's default, and failing that the one that leaves the distribution unchanged.
+struct Sampling {
+  std::optional<float> temperature;  // 0 picks the most likely token.
+  std::optional<int> top_k;          // 0 or -1 keeps all.
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> typical_p;
+  std::optional<float> repetition_penalty;  // Over the prompt and the output.
+  std::optional<float> presence_penalty;    // Over the output.
+  std::optional<float> frequency_penalty;   // Over the output.
+  std::map<Token, float> logit_bias;
+  std::optional<std::uint64_t> seed;  // Unset draws a fresh one.
+};
+
+enum class Priority { High, Normal, Low };
+
+// Who sent a request. The server fills this from the API key.
+struct Caller {
+  std::string name;         // Callers get equal shares of the engine's time.
+  std::string cache_group;  // Only requests with the same group and the same cache_salt share cached state.
+};
+
+inline constexpr int kMaxChoices = 64;
+inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr std::size_t kMaxStopStrings = 16;
+inline constexpr std::size_t kMaxStopStringBytes = 1024;
+
+struct Request {
+  std::string model;  // With one model configured, any value selects it.
+  Prompt prompt;
+  Sampling sampling;
+  std::optional<int> max_tokens;  // Clamped to what the context leaves.
+  int min_tokens = 0;
+  bool ignore_eos = false;
+  std::vector<std::string> stop;
+  int n = 1;
+  std::optional<int> best_of;   // Generates this many and returns the n with the highest mean logprob, at the end.
+  std::optional<int> logprobs;  // How many of the most likely alternatives come with each token's own logprob.
+  Priority priority = Priority::Normal;
+  std::optional<std::chrono::duration<double>> timeout;  // From submission.
+  bool truncate = false;  // Drop the oldest turns or tokens of a prompt that is too long, rather than refuse it.
+  Caller caller;
+  std::string cache_salt;
+};
+
+}  // namespace tickwise

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace tickwise {
+
+// The most that a model may keep resident, in bytes.
+struct MemoryPlan {
+  std::uint64_t weights = 0;
+  std::uint64_t kv_pool = 0;
+  std::uint64_t scratch = 0;
+};
+
+// Of a model that is not loaded, only the name is filled.
+struct ModelInfo {
+  std::string name;
+  bool loaded = false;
+  std::string architecture;
+  std::string tensor_types;  // Such as "Q4_K 79%, Q6_K 21%".
+  std::int64_t parameters = 0;
+  int layers = 0;
+  int vocabulary = 0;
+  int max_context = 0;
+  std::int64_t kv_tokens = 0;
+  bool has_chat_template = false;
+  MemoryPlan memory;
+};
+
+struct EngineInfo {
+  std::string instruction_set;
+  int threads = 0;
+  std::uint64_t memory_budget = 0;    // Bytes.
+  std::uint64_t snapshot_memory = 0;  // The part of the budget that is set aside for snapshots.
+};
+
+// Summed over the loaded models, as of the last step.
+struct EngineStats {
+  std::int64_t requests_waiting = 0;
+  std::int64_t requests_running = 0;
+  std::int64_t requests_submitted = 0;
+  std::int64_t requests_ended = 0;
+  std::int64_t pages_free = 0;  // With the next two, adds up to the pools.
+  std::int64_t pages_in_use = 0;
+  std::int64_t pages_cached = 0;
+  std::int64_t steps = 0;
+  std::int64_t computed_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t drafted_tokens = 0;
+  std::int64_t accepted_tokens = 0;
+};
+
+}  // namespace tickwise

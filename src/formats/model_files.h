@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "formats/tensor.h"
+
+namespace tickwise {
+
+enum class ModelFormat { Gguf, HuggingFace };
+
+// A model as it lies on disk, before anything is interpreted.
+struct ModelFiles {
+  ModelFormat format = ModelFormat::Gguf;
+  // The first GGUF part, or the folder, which also has the tokenizer's files and generation_config.json.
+  std::filesystem::path path;
+  // GGUF's key-value pairs under their dotted names (integers as int64 where they fit), or config.json.
+  json::object metadata;
+  std::map<std::string, Tensor, std::less<>> tensors;
+  std::vector<std::shared_ptr<const MappedFile>> weight_files;
+};
+
+// Opens a GGUF file (any part of a split one, or one with only a vocabulary) or a Hugging Face folder.
+// Every error names the file and the cause.
+ModelFiles open_model_files(const std::filesystem::path& path);
+
+}  // namespace tickwise

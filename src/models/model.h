@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "formats/model_files.h"
+#include "program/program.h"
+#include "tickwise/options.h"
+
+namespace tickwise {
+
+struct Model {
+  std::string architecture;
+  int layers = 0;
+  int trained_context = 0;  // Tokens.
+  Program program;
+};
+
+// Picks the family and lets it write the Program. Reads no matrix, so it is quick.
+// Refuses an unknown architecture, a config that makes no sense, and a tensor that is missing or has the wrong shape.
+Model build_model(const ModelFiles& files, Quantization quantize);
+
+}  // namespace tickwise

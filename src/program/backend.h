@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "program/batch.h"
+#include "tickwise/options.h"
+
+namespace tickwise {
+
+struct BackendOptions {
+  int pages = 0;
+  int max_tokens = 0;      // In one batch.
+  int max_logit_rows = 0;  // In one batch.
+  KvType kv_type = KvType::F16;
+};
+
+// The most that a back end keeps resident, in bytes.
+struct BackendFootprint {
+  std::uint64_t weights = 0;
+  std::uint64_t per_page = 0;
+  std::uint64_t scratch = 0;
+};
+
+// Runs one Program, and owns its weights and its KV pages. One thread at a time calls it.
+// A row's logits depend only on its sequence's tokens: not on the batch, the chunking, the page ids or the threads.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Returns [logit rows in batch order, vocabulary], which the caller may change, valid until the next run.
+  virtual std::span<float> run(const Batch& batch) = 0;
+
+  // Pages as opaque bytes, for snapshots. They suit a back end of the same model, KV type and instruction set.
+  // A page's unused positions may hold anything.
+  virtual std::size_t page_bytes() const = 0;
+  virtual void read_page(PageId page, std::span<std::byte> bytes) const = 0;
+  virtual void write_page(PageId page, std::span<const std::byte> bytes) = 0;
+  virtual void copy_page(PageId from, PageId to) = 0;
+};
+
+}  // namespace tickwise

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "formats/model_files.h"
+#include "text/marked_text.h"
+#include "tickwise/request.h"
+
+namespace tickwise {
+
+// The Jinja source that a model's files hold, if any.
+std::optional<std::string> find_chat_template(const ModelFiles& files);
+
+// Immutable, so any number of threads may use one.
+class ChatTemplate {
+ public:
+  // Refuses a source that does not parse.
+  ChatTemplate(std::string_view source, std::string_view bos_text, std::string_view eos_text);
+  ~ChatTemplate();
+
+  // `developer` acts as `system`, and leading system messages merge. Refuses what the template raises.
+  MarkedText render(const Chat& chat) const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
+
+}  // namespace tickwise
