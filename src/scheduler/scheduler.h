@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "program/program.h"
+#include "scheduler/plan.h"
+#include "tickwise/options.h"
+
+namespace tickwise {
+
+struct SchedulerOptions {
+  CacheMode cache_mode = CacheMode::LiveAndSnapshot;
+  bool write_through = false;            // Save pages soon after they are computed, and not only at eviction.
+  std::optional<double> latency_target;  // Seconds between a stream's tokens. Unset: from the measured decode step.
+  int max_queue = 1024;                  // Requests that may wait for their first work.
+};
+
+// One back end.
+struct ExecutorSpec {
+  int pages = 0;
+  int max_tokens = 0;      // In one batch.
+  int max_logit_rows = 0;  // In one batch.
+  std::uint64_t page_bytes = 0;
+  ProgramCost cost;
+  // Best are batches of 1, 4, 8 and about 32 tokens, after one that is not timed. May be empty.
+  std::vector<Timing> warm_up;
+};
+
+struct ModelSpec {
+  ExecutorSpec target;
+  std::optional<ExecutorSpec>
+      draft;                // With a pool of its own, of any size. A sequence that outgrows it is not drafted.
+  std::string fingerprint;  // Of the model's content and all else that changes a page's bytes.
+};
+
+struct Submission {
+  RequestId id = 0;
+  ModelId model = 0;
+  std::vector<Token> prompt;  // Not empty.
+  int max_tokens = 1;         // Of each choice. The prompt and all but the last of these must fit the pool.
+  int choices = 1;
+  Priority priority = Priority::Normal;
+  Caller caller;
+  std::string cache_salt;
+  std::optional<double> deadline;
+};
+
+// What happened to a request so far, over all its choices.
+struct RequestReport {
+  int cached_tokens = 0;      // Of the prompt, not computed for this request.
+  int restored_tokens = 0;    // The part of cached_tokens that came from snapshots.
+  int recomputed_tokens = 0;  // Computed again after a preemption.
+  int preemptions = 0;
+  int drafted_tokens = 0;
+  int accepted_tokens = 0;
+};
+
+struct SchedulerStats {
+  int requests_waiting = 0;  // Have had no work yet. max_queue bounds these.
+  int requests_running = 0;  // All others that are not removed.
+  PageCounts pages;          // Over all models, without draft models.
+  std::int64_t computed_tokens = 0;
+  std::int64_t preemptions = 0;
+  std::int64_t drafted_tokens = 0;
+  std::int64_t accepted_tokens = 0;
+};
+
+struct SchedulerState;
+
+// Decides what each step computes. It is pure: no tensors, threads, I/O or clock. See docs/scheduling.md.
+//
+//   Plan plan = scheduler.plan(now);
+//   StepResult result = carry_out(plan);
+//   scheduler.commit(plan, result);
+//   scheduler.forget_snapshots(store.take_dropped());
+//
+// Between plan() and commit() only const methods may be called. A plan without steps needs no commit.
+// Methods that take a request or a sequence ignore one that is unknown or has finished.
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerOptions& options);
+  ~Scheduler();
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+
+  void add_model(ModelId model, const ModelSpec& spec);
+  // Its requests must have been removed.
+  void remove_model(ModelId model);
+
+  // Throws Status::ResourceExhausted when the queue is full, and InvalidArgument when the request can never fit.
+  void add(Submission submission, double now);
+  // Ends one choice between steps.
+  void finish(SequenceId sequence);
+  // Every added request is removed once, however it ends. What it has computed stays in the cache.
+  RequestReport remove(RequestId request);
+  // A paused request gets no work, and its pages are the first to be taken. Its deadline still holds.
+  void set_paused(RequestId request, bool paused);
+
+  // Guesses at the sequence's next tokens that cost nothing to make. They hold until the sequence next gains a token.
+  // Offer them whenever there are any: even unused, they show how well guessing would go.
+  // A model with a draft model needs no offers.
+  void offer_draft(SequenceId sequence, std::span<const Token> guesses);
+
+  // What the snapshot store holds at start, and what it has dropped. Saves are known from their results.
+  void add_snapshots(std::span<const PageLabel> labels);
+  void forget_snapshots(std::span<const PageLabel> labels);
+
+  Plan plan(double now);
+  void commit(const Plan& plan, const StepResult& result);
+
+  // Whether pages still wait to be written through. Go on stepping until none do before unloading or exiting.
+  bool has_unsaved_pages(ModelId model) const;
+  RequestReport report(RequestId request) const;
+  SchedulerStats stats() const;
+
+  // Checks every page's state and count of holders, and throws Status::Unknown at the first that is wrong.
+  void audit() const;
+
+ private:
+  std::unique_ptr<SchedulerState> state_;
+};
+
+}  // namespace tickwise

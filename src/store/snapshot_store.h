@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "cache/page_label.h"
+#include "cache/page_op.h"
+
+namespace tickwise {
+
+// The bytes of KV pages under a size cap. The least recently used go first, but never a prefix before what follows it.
+// One store serves all models, because a label's key covers the model's fingerprint and the caller's scope.
+// One thread at a time calls it. Trouble with memory or the disk costs entries and throws nothing.
+class SnapshotStore {
+ public:
+  using Fill = std::function<void(std::span<std::byte>)>;
+  using Use = std::function<void(std::span<const std::byte>)>;
+
+  virtual ~SnapshotStore() = default;
+
+  // Calls `fill` to write `bytes` bytes, unless the entry is there already or cannot be taken. Never waits for a disk.
+  virtual PageOpStatus save(const PageLabel& label, std::size_t bytes, const Fill& fill) = 0;
+
+  // Calls `use` only with an entry whose label, size and checksum are right. Any other is dropped.
+  virtual PageOpStatus restore(const PageLabel& label, std::size_t bytes, const Use& use) = 0;
+
+  // Everything in the store. At start these are the entries that earlier runs left.
+  virtual std::vector<PageLabel> labels() const = 0;
+
+  // The entries that were evicted or lost since the last call.
+  virtual std::vector<PageLabel> take_dropped() = 0;
+
+  // Waits until every accepted save is written or lost. The destructor does so too.
+  virtual void flush() = 0;
+};
+
+// Keeps at most `capacity` bytes resident.
+std::unique_ptr<SnapshotStore> make_memory_store(std::uint64_t capacity);
+
+struct DiskStoreOptions {
+  std::filesystem::path directory;  // Made when missing.
+  std::uint64_t capacity = 0;       // Bytes on disk.
+  // Resident memory for saves that wait for the disk and for one restore. Two pages' worth is used where that is more.
+  std::uint64_t buffer_bytes = std::uint64_t{32} << 20;
+};
+
+// Throws Error when the directory cannot be made or used.
+std::unique_ptr<SnapshotStore> make_disk_store(const DiskStoreOptions& options);
+
+}  // namespace tickwise
