@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "sampling/filters.h"
+#include "sampling/logprobs.h"
+#include "sampling/settings.h"
+#include "tickwise/request.h"
+
+namespace tickwise {
+
+struct Sample {
+  Token token = 0;
+  float logprob = 0;  // This and `row` come from the raw logits, and only when logprobs were asked for.
+  RowLogprobs row;
+};
+
+// Picks the tokens of one choice. Each is a function of the settings, the seed, the choice, the prompt, the tokens
+// accepted so far and the logits. So a draft is verified row by row: sample, accept, and stop at the first difference.
+// Different samplers may run on different threads at once.
+class Sampler {
+ public:
+  // `sampling` has passed validate_sampling. Without a seed, it draws a fresh one.
+  Sampler(const Sampling& sampling, int choice, std::span<const Token> prompt);
+
+  // The token that follows the accepted ones. Overwrites `logits`, one row, so choices that share a row need copies.
+  // It is never one of `banned`, such as the end tokens before min_tokens. `logprobs` is Request::logprobs.
+  // Throws Status::Unknown when no logit is usable.
+  Sample sample(std::span<float> logits, std::span<const Token> banned = {}, std::optional<int> logprobs = {}) const;
+
+  // Appends a token to the output, which advances the penalties and the random numbers.
+  void accept(Token token);
+
+ private:
+  // A token whose logit the settings change.
+  struct Adjustment {
+    Token token = 0;
+    float bias = 0;
+    int output_count = 0;
+    bool seen = false;  // In the prompt or the output.
+  };
+
+  Adjustment& adjustment(Token token);
+  float adjusted(float logit, const Adjustment& adjustment) const;
+
+  Filters filters_;
+  float repetition_penalty_;
+  float presence_penalty_;
+  float frequency_penalty_;
+  std::uint64_t seed_;
+  int choice_;
+  std::uint64_t position_ = 0;  // In the output.
+  std::vector<Adjustment> adjustments_;
+  std::unordered_map<Token, int> adjustment_index_;
+};
+
+}  // namespace tickwise
