@@ -23,6 +23,9 @@ struct ModelFiles {
   json::object metadata;
   std::map<std::string, Tensor, std::less<>> tensors;
   std::vector<std::shared_ptr<const MappedFile>> weight_files;
+  // The names of safetensors' integer, 8-bit and 64-bit tensors, and their types'. They matter only if a model needs
+  // one.
+  std::map<std::string, std::string, std::less<>> unsupported_tensors;
 };
 
 // Opens a GGUF file (any part of a split one, or one with only a vocabulary) or a Hugging Face folder.
