@@ -39,7 +39,7 @@ class ThreadPool {
   void run(int count, const void* task, Invoke invoke);
   void work(int thread);
   void drain(int thread);
-  void wait_for_phase(std::uint32_t seen);
+  void stop();
 
   std::vector<Share> shares_;
   const void* task_ = nullptr;

@@ -41,12 +41,12 @@ void Matrix::read_row(int row, std::byte* out) const {
 
 std::vector<const Matrix*> distinct_matrices(const Program& program) {
   std::vector<const Matrix*> distinct;
-  std::set<std::pair<const std::byte*, TensorType>> seen;
+  std::set<Matrix::Identity> seen;
   for (const Op& op : program.ops) {
     std::vector<const Matrix*> matrices = products_of(op);
     if (const auto* embed = std::get_if<Embed>(&op)) matrices.push_back(&embed->table);
     for (const Matrix* matrix : matrices) {
-      if (seen.emplace(matrix->tensor.bytes.data(), matrix->type).second) distinct.push_back(matrix);
+      if (seen.insert(matrix->identity()).second) distinct.push_back(matrix);
     }
   }
   return distinct;

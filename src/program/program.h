@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -21,6 +22,9 @@ struct Matrix {
 
   int rows() const { return static_cast<int>(tensor.shape[0]); }
   int columns() const { return static_cast<int>(tensor.shape[1]); }
+  // Equal for two matrices that are the same numbers, as tied embeddings are.
+  using Identity = std::tuple<const std::byte*, TensorType, int, int>;
+  Identity identity() const { return {tensor.bytes.data(), type, rows(), columns()}; }
   // Writes one row in `type`'s layout.
   void read_row(int row, std::byte* out) const;
 };

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/cpu/kernels/layout.h"
+#include "base/ids.h"
+#include "compute/isa.h"
+
+// The boundary between portable code and code that is compiled for one instruction set. Only plain data crosses it.
+// Kernels call no inline function that portable code also has: the linker might keep their copy of it for everyone.
+namespace tickwise::cpu {
+
+// What a product does with the output that is already there.
+enum class Combine {
+  Replace,
+  Add,
+  Gate,  // output = silu(output) * product
+};
+
+// Consecutive strips of a matrix times some tokens.
+struct ProductTask {
+  const std::byte* weights;  // The first strip.
+  int rows;
+  int blocks;              // Tiles in a strip.
+  const std::byte* input;  // The first token's tile of InputBlocks.
+  int tokens;
+  const float* bias;  // Null, or one for each row, readable to the end of the last strip.
+  Combine combine;
+  float* output;              // [tokens][rows]
+  std::size_t output_stride;  // Floats.
+};
+
+// Attention folds spans of this many absolute positions, left to right, each computed from zero.
+inline constexpr int kSpanTokens = 4 * kPageTokens;
+inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxAttentionRows = 64;
+// In a Q8_0 cache, this many values of one head of one token share an F16 scale.
+inline constexpr int kKvGroup = 32;
+
+// One KV head's part of a page: keys as [head_size][kPageTokens], so that a lane is a position, then values as
+// [kPageTokens][head_size]. A Q8_0 cache follows each with its scales, as [groups][kPageTokens].
+struct KvHead {
+  std::byte* pool;  // The head's keys in page 0.
+  std::size_t page_stride;
+  std::size_t half_bytes;  // From the keys to the values.
+  int head_size;
+};
+
+struct SoftmaxState {
+  float max;
+  float sum;
+};
+
+// One head of one token. `output` and `state` carry the fold from one task to the next.
+struct AttentionRow {
+  const float* query;
+  float* output;
+  SoftmaxState* state;
+  int begin;  // It attends to positions [begin, end).
+  int end;
+};
+
+// Folds positions [begin, end) into rows that all find them in the same pages. The bounds are multiples of
+// kSpanTokens, or lie past the rows' own. A row's output is final once its last position is folded.
+struct AttentionTask {
+  KvHead head;
+  const PageId* pages;
+  const AttentionRow* rows;
+  int row_count;
+  int begin;
+  int end;
+  float scale;
+  float* scratch;  // kAttentionScratch floats.
+};
+
+inline constexpr std::size_t kAttentionScratch = std::size_t{kMaxAttentionRows} * kMaxHeadSize;
+
+struct KvKernels {
+  void (*write)(const KvHead& head, PageId page, int slot, const float* key, const float* value);
+  void (*attend)(const AttentionTask& task);
+};
+
+struct Kernels {
+  bool has_bf16_dot;
+  // By InputForm. Writes one token's blocks, kTileTokens apart. `values` is readable to the end of its last block.
+  void (*encode[kInputFormCount])(const float* values, int blocks, std::byte* first_block);
+  // By TensorType.
+  void (*multiply[kTensorTypeCount])(const ProductTask& task);
+  void (*rms_norm)(const float* input, const float* weight, int count, float epsilon, float* output);
+  // Turns values i and i + pairs, or 2i and 2i + 1, by the angle whose cosine and sine are at i.
+  void (*rotate_halves)(float* head, const float* cosines, const float* sines, int pairs);
+  void (*rotate_adjacent)(float* head, const float* cosines, const float* sines, int pairs);
+  KvKernels kv_f16;
+  KvKernels kv_q8;
+};
+
+Kernels kernels_for(Isa isa);
+
+// One source in isa/ defines each of these.
+Kernels avx2_kernels();
+Kernels avx_vnni_kernels();
+Kernels avx512_kernels();
+Kernels avx512_bf16_kernels();
+
+}  // namespace tickwise::cpu

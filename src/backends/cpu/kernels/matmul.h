@@ -1,0 +1,230 @@
+#pragma once
+
+#include "backends/cpu/kernels/kernels.h"
+#include "compute/vector/math.h"
+
+// Matrix products. A register tile holds `Panels` vectors of rows for `Tokens` tokens. Whatever its shape, an output
+// goes through the same float operations in the same order, so its bits do not depend on the batch.
+namespace tickwise::cpu {
+
+// Walks through the weights that are needed next, a little with each piece of arithmetic.
+template <class V>
+struct Prefetcher {
+  const std::byte* next;
+  std::size_t advance;  // Bytes for each line of weights that is used: a line's size over the number of passes.
+
+  template <std::size_t BytesUsed>
+  [[gnu::always_inline]] void touch() {
+    TICKWISE_EACH(line, static_cast<int>(BytesUsed / 64)) {
+      __builtin_prefetch(next);
+      next += advance;
+    }
+  }
+};
+
+// One step's codes for the rows from `row` on, one to a byte.
+template <class V, class T>
+[[gnu::always_inline]] inline typename V::Ints load_codes(const typename T::Group& group, int step, int row) {
+  if constexpr (T::kBits == 8) {
+    return V::load_bytes(group.low[step] + 4 * row);
+  } else {
+    auto codes = V::shift_left(V::load_bytes(group.low[step / 2] + 4 * row), step % 2 * -4) & V::splat(0x0F0F0F0F);
+    if constexpr (T::kHighBits > 0) {
+      constexpr std::int32_t kMask = 0x10101010 * ((1 << T::kHighBits) - 1);
+      codes |= V::shift_left(V::load_bytes(group.high.at[0] + 4 * row), 4 - step * T::kHighBits) & V::splat(kMask);
+    }
+    return codes;
+  }
+}
+
+template <class T, class Input>
+[[gnu::always_inline]] inline std::int32_t zero_point_offset(const Input& input, int group) {
+  if constexpr (T::kHasMinimum) return 0;
+  return input.offsets[T::kColumns == 256 ? group : T::kBits == 8 ? 2 : T::kBits - 4];
+}
+
+// The exact integer dot products of one group.
+template <class V, class T, int Panels, int Tokens, class Input>
+[[gnu::always_inline]] inline void dot_group(const T& tile, int group, int row, const Input* input,
+                                             typename V::Ints (&dots)[Panels][Tokens]) {
+  using Dot = typename V::template Dot<T::kBits>;
+  TICKWISE_EACH(t, Tokens)
+    TICKWISE_EACH(p, Panels) dots[p][t] = Dot::start(zero_point_offset<T>(input[t], group));
+  TICKWISE_EACH(step, T::kGroupSteps) {
+    typename V::Ints codes[Panels];
+    TICKWISE_EACH(p, Panels) codes[p] = load_codes<V, T>(tile.groups[group], step, row + p * V::kLanes);
+    TICKWISE_EACH(t, Tokens) {
+      const auto bytes = vector::splat_word<V>(input[t].codes + 4 * (group * T::kGroupSteps + step));
+      TICKWISE_EACH(p, Panels) dots[p][t] = Dot::step(dots[p][t], codes[p], bytes);
+    }
+  }
+  TICKWISE_EACH(t, Tokens)
+    TICKWISE_EACH(p, Panels) dots[p][t] = Dot::finish(dots[p][t], zero_point_offset<T>(input[t], group));
+}
+
+// Sums stay in integers to the end of the block, and then take one float step.
+template <class V, class T, int Panels, int Tokens, class Input>
+[[gnu::always_inline]] inline void add_quantized_tile(const T& tile, int row, const Input* input,
+                                                      Prefetcher<V>& prefetcher,
+                                                      typename V::Floats (&sums)[Panels][Tokens]) {
+  typename V::Ints totals[Panels][Tokens];
+  constexpr std::size_t kGroupBytes = sizeof(typename T::Group);
+  if constexpr (T::kGroups == 1) {
+    prefetcher.template touch<kGroupBytes>();
+    dot_group<V, T>(tile, 0, row, input, totals);
+  } else {
+    TICKWISE_EACH(p, Panels)
+      TICKWISE_EACH(t, Tokens) totals[p][t] = V::splat(0);
+    for (int group = 0; group < T::kGroups; ++group) {
+      prefetcher.template touch<kGroupBytes>();
+      typename V::Ints dots[Panels][Tokens];
+      dot_group<V, T>(tile, group, row, input, dots);
+      TICKWISE_EACH(p, Panels) {
+        const auto scale = V::widen_bytes(tile.scales.at[group] + row + p * V::kLanes);
+        TICKWISE_EACH(t, Tokens) totals[p][t] = V::add(totals[p][t], V::multiply(dots[p][t], scale));
+      }
+    }
+  }
+  prefetcher.template touch<sizeof(T) - T::kGroups * kGroupBytes>();
+  TICKWISE_EACH(p, Panels) {
+    const int first = row + p * V::kLanes;
+    const auto d = V::load_f16(tile.d + first);
+    TICKWISE_EACH(t, Tokens) {
+      auto value = V::to_floats(totals[p][t]) * d;
+      if constexpr (T::kHasMinimum) {
+        auto minimums = V::splat(0);
+        TICKWISE_EACH(pair, T::kGroups / 2) {
+          minimums = V::dot_pairs(minimums, V::widen_byte_pairs(tile.minimums.at[pair][first]),
+                                  vector::splat_word<V>(input[t].sums + 2 * pair));
+        }
+        value = V::fma(V::to_floats(minimums), -V::load_f16(tile.dmin.at + first), value);
+      }
+      sums[p][t] = V::fma(value, V::splat(input[t].scale), sums[p][t]);
+    }
+  }
+}
+
+template <class V, TensorType Type>
+[[gnu::always_inline]] inline typename V::Floats load_column(const Tile<Type>& tile, int column, int row) {
+  if constexpr (Type == TensorType::F32) {
+    return V::load(tile.values[column][row]);
+  } else if constexpr (Type == TensorType::F16) {
+    return V::load_f16(tile.values[column][row]);
+  } else {
+    const auto pairs = V::load_bytes(tile.values[column / 2][row]);
+    return V::as_floats(column % 2 == 0 ? V::shift_left(pairs, 16) : pairs & V::splat(~0xFFFF));
+  }
+}
+
+template <class V, TensorType Type, int Panels, int Tokens, class Input>
+[[gnu::always_inline]] inline void add_float_tile(const Tile<Type>& tile, int row, const Input* input,
+                                                  Prefetcher<V>& prefetcher,
+                                                  typename V::Floats (&sums)[Panels][Tokens]) {
+  for (int pair = 0; pair < Tile<Type>::kColumns / 2; ++pair) {
+    prefetcher.template touch<sizeof(tile) / (Tile<Type>::kColumns / 2)>();
+    if constexpr (Type == TensorType::BF16 && V::kHasBf16Dot) {
+      TICKWISE_EACH(t, Tokens) {
+        const auto values = vector::splat_word<V>(input[t].values + 2 * pair);
+        TICKWISE_EACH(p, Panels)
+          sums[p][t] = V::dot_bf16(sums[p][t], V::load_bytes(tile.values[pair][row + p * V::kLanes]), values);
+      }
+    } else {
+      TICKWISE_EACH(half, 2) {
+        typename V::Floats weights[Panels];
+        TICKWISE_EACH(p, Panels) weights[p] = load_column<V>(tile, 2 * pair + half, row + p * V::kLanes);
+        TICKWISE_EACH(t, Tokens) {
+          const auto value = V::splat(input[t].values[2 * pair + half]);
+          TICKWISE_EACH(p, Panels) sums[p][t] = V::fma(weights[p], value, sums[p][t]);
+        }
+      }
+    }
+  }
+}
+
+template <class V, TensorType Type>
+using InputOf = InputBlock<input_form(Type, V::kHasBf16Dot)>;
+
+template <class V>
+constexpr int panels_for(int tokens) {
+  return tokens <= 2 ? kStripRows / V::kLanes : 2;
+}
+
+// One strip times `Tokens` tokens of one tile.
+template <class V, TensorType Type, int Tokens>
+[[gnu::noinline]] void multiply_strip(const Tile<Type>* tiles, int blocks, const InputOf<V, Type>* input,
+                                      Prefetcher<V>& shared_prefetcher, float (*products)[kStripRows]) {
+  constexpr int kPanels = panels_for<V>(Tokens);
+  Prefetcher<V> prefetcher = shared_prefetcher;
+  for (int row = 0; row < kStripRows; row += kPanels * V::kLanes) {
+    typename V::Floats sums[kPanels][Tokens];
+    TICKWISE_EACH(p, kPanels)
+      TICKWISE_EACH(t, Tokens) sums[p][t] = V::splat(0.0F);
+    for (int block = 0; block < blocks; ++block) {
+      if constexpr (is_quantized(Type)) {
+        add_quantized_tile<V>(tiles[block], row, input + block * kTileTokens, prefetcher, sums);
+      } else {
+        add_float_tile<V>(tiles[block], row, input + block * kTileTokens, prefetcher, sums);
+      }
+    }
+    TICKWISE_EACH(p, kPanels)
+      TICKWISE_EACH(t, Tokens) V::store(products[t] + row + p * V::kLanes, sums[p][t]);
+  }
+  shared_prefetcher = prefetcher;
+}
+
+// Adds the bias to a strip's products and combines them with the output.
+template <class V>
+void finish_strip(const ProductTask& task, int first_row, int first_token, int tokens,
+                  const float (*products)[kStripRows]) {
+  const int rows = task.rows - first_row;
+  for (int t = 0; t < tokens; ++t) {
+    float* output = task.output + (first_token + t) * task.output_stride + first_row;
+    float partial[kStripRows];
+    float* whole = output;
+    if (rows < kStripRows) {
+      for (int row = 0; row < kStripRows; ++row) partial[row] = row < rows ? output[row] : 0;
+      whole = partial;
+    }
+    TICKWISE_EACH(p, kStripRows / V::kLanes) {
+      const int row = p * V::kLanes;
+      auto value = V::load(products[t] + row);
+      if (task.bias != nullptr) value += V::load(task.bias + first_row + row);
+      if (task.combine == Combine::Add) value += V::load(whole + row);
+      if (task.combine == Combine::Gate) value *= vector::silu<V>(V::load(whole + row));
+      V::store(whole + row, value);
+    }
+    if (rows < kStripRows) __builtin_memcpy(output, partial, rows * sizeof(float));
+  }
+}
+
+template <class V, TensorType Type>
+void multiply(const ProductTask& task) {
+  // About what memory delivers to a core within its latency, with room to spare.
+  constexpr std::size_t kStreamingDistance = 4096;
+  int passes = 0;
+  for (int left = task.tokens; left > 0; left -= vector::tile_size<V>(left)) {
+    passes += kStripRows / V::kLanes / panels_for<V>(vector::tile_size<V>(left));
+  }
+  const auto* tiles = reinterpret_cast<const Tile<Type>*>(task.weights);
+  for (int row = 0; row < task.rows; row += kStripRows, tiles += task.blocks) {
+    // With several passes, the next strip arrives evenly during all of them, so memory and arithmetic overlap.
+    const std::size_t distance = passes == 1 ? kStreamingDistance : task.blocks * sizeof(Tile<Type>);
+    Prefetcher<V> prefetcher{reinterpret_cast<const std::byte*>(tiles) + distance,
+                             static_cast<std::size_t>((63 + passes) / passes)};
+    for (int token = 0, count = 0; token < task.tokens; token += count) {
+      const auto* input = reinterpret_cast<const InputOf<V, Type>*>(task.input) +
+                          token / kTileTokens * kTileTokens * task.blocks + token % kTileTokens;
+      alignas(64) float products[vector::kLargestTile<V>][kStripRows];
+      count = vector::tile_size<V>(task.tokens - token);
+      const auto kernel = count == 1   ? multiply_strip<V, Type, 1>
+                          : count == 2 ? multiply_strip<V, Type, 2>
+                          : count == 3 ? multiply_strip<V, Type, 3>
+                          : count == 4 ? multiply_strip<V, Type, 4>
+                                       : multiply_strip<V, Type, vector::kLargestTile<V>>;
+      kernel(tiles, task.blocks, input, prefetcher, products);
+      finish_strip<V>(task, row, token, count, products);
+    }
+  }
+}
+
+}  // namespace tickwise::cpu

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/matmul.h"
+
+// Instantiates the kernels for one vector layer.
+namespace tickwise::cpu {
+
+template <class V, TensorType... Types>
+void set_products(Kernels& kernels) {
+  ((kernels.multiply[static_cast<int>(Types)] = multiply<V, Types>), ...);
+}
+
+template <class V, InputForm... Forms>
+void set_encoders(Kernels& kernels) {
+  ((kernels.encode[static_cast<int>(Forms)] = encode<V, Forms>), ...);
+}
+
+template <class V>
+void set_quantized_products(Kernels& kernels) {
+  using enum TensorType;
+  set_products<V, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K>(kernels);
+}
+
+template <class V>
+Kernels make_kernels() {
+  Kernels kernels{};
+  set_encoders<V, InputForm::F32, InputForm::Int8x32, InputForm::Int8x256>(kernels);
+  set_products<V, TensorType::F32, TensorType::F16, TensorType::BF16>(kernels);
+  set_quantized_products<V>(kernels);
+  kernels.rms_norm = rms_norm<V>;
+  kernels.rotate_halves = rotate<V, false>;
+  kernels.rotate_adjacent = rotate<V, true>;
+  kernels.kv_f16 = {KvF16<V>::write, attend<V, KvF16<V>>};
+  kernels.kv_q8 = {KvQ8<V>::write, attend<V, KvQ8<V>>};
+  return kernels;
+}
+
+}  // namespace tickwise::cpu

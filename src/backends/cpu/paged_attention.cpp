@@ -1,0 +1,190 @@
+#include "backends/cpu/paged_attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace tickwise::cpu {
+namespace {
+
+int heads_of(const Program& program, Slot query, int state) {
+  return program.slot_widths[query] / program.states[state].head_size;
+}
+
+std::size_t softmax_bytes(const Program& program, int max_tokens) {
+  int heads = 0;
+  for (const Op& op : program.ops) {
+    if (const auto* attention = std::get_if<Attention>(&op))
+      heads = std::max(heads, heads_of(program, attention->query, attention->state));
+  }
+  return sizeof(SoftmaxState) * max_tokens * heads;
+}
+
+std::size_t angle_bytes(const Rope& rope, int max_tokens) {
+  return 2 * rope.frequencies.size() * max_tokens * sizeof(float);
+}
+
+// The whole spans before both rows that lie in the same pages for both, in positions.
+int common_prefix(const RowPlace& a, const RowPlace& b) {
+  const int pages = std::min(a.position, b.position) / kPageTokens;
+  const auto same = static_cast<int>(std::mismatch(a.pages, a.pages + pages, b.pages).first - a.pages);
+  return same * kPageTokens / kSpanTokens * kSpanTokens;
+}
+
+}  // namespace
+
+std::size_t PagedAttention::scratch_bytes(const Program& program, int max_tokens, int threads) {
+  std::size_t bytes = threads * kAttentionScratch * sizeof(float) + softmax_bytes(program, max_tokens);
+  for (const Rope& rope : program.ropes) bytes += angle_bytes(rope, max_tokens);
+  return bytes;
+}
+
+PagedAttention::PagedAttention(const Program& program, const BackendOptions& options, const KvPool& kv,
+                               const Kernels& kernels, ThreadPool& pool)
+    : program_(program),
+      kv_(kv),
+      kernels_(kernels),
+      kv_kernels_(options.kv_type == KvType::F16 ? kernels.kv_f16 : kernels.kv_q8),
+      pool_(pool),
+      scratch_(pool.size() * kAttentionScratch * sizeof(float)),
+      softmax_states_(softmax_bytes(program, options.max_tokens)) {
+  for (const Rope& rope : program.ropes) angles_.emplace_back(angle_bytes(rope, options.max_tokens));
+}
+
+void PagedAttention::set_rows(std::span<const RowPlace> rows) {
+  rows_ = rows;
+  angles_filled_.assign(angles_.size(), false);
+  find_page_runs();
+  find_readers();
+}
+
+// A page's keys interleave its positions, so one thread writes all of a head's new ones.
+void PagedAttention::find_page_runs() {
+  page_runs_.clear();
+  for (int row = 0; row < std::ssize(rows_); ++row) {
+    if (row == 0 || rows_[row].segment != rows_[row - 1].segment || rows_[row].position % kPageTokens == 0)
+      page_runs_.push_back({row, 0});
+    ++page_runs_.back().count;
+  }
+}
+
+// Segments that start with the same pages read those once, together. The fold's order, and so its bits, stay the same.
+void PagedAttention::find_readers() {
+  order_.resize(rows_.size());
+  std::iota(order_.begin(), order_.end(), 0);
+  std::sort(order_.begin(), order_.end(),
+            [&](int a, int b) { return std::pair(rows_[a].pages[0], a) < std::pair(rows_[b].pages[0], b); });
+  const auto place = [&](int index) -> const RowPlace& { return rows_[order_[index]]; };
+  own_readers_.clear();
+  for (int index = 0; index < std::ssize(order_); ++index) {
+    if (index == 0 || place(index).segment != place(index - 1).segment) own_readers_.push_back({index, 0, 0, 0});
+    ++own_readers_.back().count;
+    own_readers_.back().end = place(index).position + 1;
+  }
+  shared_readers_.clear();
+  for (auto first = own_readers_.begin(); first != own_readers_.end();) {
+    Reader shared = {first->first, first->count, 0, 0};
+    auto next = first + 1;
+    for (; next != own_readers_.end(); ++next) {
+      const int common = common_prefix(place(first->first), place(next->first));
+      if (common == 0) break;
+      shared.end = shared.end == 0 ? common : std::min(shared.end, common);
+      shared.count += next->count;
+    }
+    if (shared.end > 0) shared_readers_.push_back(shared);
+    for (; first != next; ++first) first->begin = shared.end;
+  }
+}
+
+void PagedAttention::fill_angles(int index) {
+  if (angles_filled_[index]) return;
+  angles_filled_[index] = true;
+  const Rope& rope = program_.ropes[index];
+  const std::size_t pairs = rope.frequencies.size();
+  pool_.parallel_for(static_cast<int>(rows_.size()), [&](int row, int /*thread*/) {
+    float* angles = angles_[index].as<float>() + 2 * pairs * row;
+    for (std::size_t pair = 0; pair < pairs; ++pair) {
+      const float angle = static_cast<float>(rows_[row].position) * rope.frequencies[pair];
+      angles[pair] = std::cos(angle) * rope.scale;
+      angles[pairs + pair] = std::sin(angle) * rope.scale;
+    }
+  });
+}
+
+void PagedAttention::rotate_and_cache(const RopeAndCache& op, Rows query, Rows key, Rows value) {
+  fill_angles(op.rope);
+  const Rope& rope = program_.ropes[op.rope];
+  const KvState& state = program_.states[op.state];
+  const int size = state.head_size;
+  const int group = heads_of(program_, op.query, op.state) / state.kv_heads;
+  const auto pairs = static_cast<int>(rope.frequencies.size());
+  const auto rotate = rope.pairing == Rope::Pairing::Halves ? kernels_.rotate_halves : kernels_.rotate_adjacent;
+  const auto prepare = [&](float* head, const std::optional<RmsNorm>& norm, int row) {
+    if (norm) kernels_.rms_norm(head, norm->weight.data(), size, norm->epsilon, head);
+    const float* angles = angles_[op.rope].as<float>() + 2 * pairs * row;
+    rotate(head, angles, angles + pairs, pairs);
+  };
+  const auto runs = static_cast<int>(page_runs_.size());
+  pool_.parallel_for(state.kv_heads * runs, [&](int index, int /*thread*/) {
+    const int kv_head = index / runs;
+    const Run& run = page_runs_[index % runs];
+    const KvHead head = kv_.head(op.state, kv_head);
+    for (int row = run.first_row; row < run.first_row + run.count; ++row) {
+      for (int member = 0; member < group; ++member)
+        prepare(query[row] + (kv_head * group + member) * size, op.query_norm, row);
+      prepare(key[row] + kv_head * size, op.key_norm, row);
+      const RowPlace& place = rows_[row];
+      kv_kernels_.write(head, place.pages[place.position / kPageTokens], place.position % kPageTokens,
+                        key[row] + kv_head * size, value[row] + kv_head * size);
+    }
+  });
+}
+
+void PagedAttention::attend(const Attention& op, Rows query, Rows output) {
+  fold(op, shared_readers_, query, output);
+  fold(op, own_readers_, query, output);
+}
+
+void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output) {
+  const KvState& state = program_.states[op.state];
+  const int heads = heads_of(program_, op.query, op.state);
+  const int group = heads / state.kv_heads;
+  // KV heads are the outer loop, so that each thread's share has long and short sequences alike.
+  tasks_.clear();
+  for (int kv_head = 0; kv_head < state.kv_heads; ++kv_head) {
+    for (const Reader& reader : readers) {
+      for (int first = 0; first < reader.count * group; first += kMaxAttentionRows) {
+        tasks_.push_back({&reader, kv_head, first, std::min(kMaxAttentionRows, reader.count * group - first)});
+      }
+    }
+  }
+  pool_.parallel_for(static_cast<int>(tasks_.size()), [&](int index, int thread) {
+    const Task& task = tasks_[index];
+    const Reader& reader = *task.reader;
+    AttentionRow rows[kMaxAttentionRows];
+    int begin = reader.end;
+    int end = 0;
+    for (int i = 0; i < task.heads; ++i) {
+      const int row = order_[reader.first + (task.first_head + i) / group];
+      const int head = task.kv_head * group + (task.first_head + i) % group;
+      const int row_end = rows_[row].position + 1;
+      rows[i] = {query[row] + head * state.head_size, output[row] + head * state.head_size,
+                 softmax_states_.as<SoftmaxState>() + head * rows_.size() + row,
+                 state.window > 0 ? std::max(0, row_end - state.window) : 0, row_end};
+      begin = std::min(begin, rows[i].begin);
+      end = std::max(end, row_end);
+    }
+    kv_kernels_.attend({
+        .head = kv_.head(op.state, task.kv_head),
+        .pages = rows_[order_[reader.first]].pages,
+        .rows = rows,
+        .row_count = task.heads,
+        .begin = std::max(begin, reader.begin),
+        .end = std::min(end, reader.end),
+        .scale = op.scale,
+        .scratch = scratch_.as<float>() + thread * kAttentionScratch,
+    });
+  });
+}
+
+}  // namespace tickwise::cpu

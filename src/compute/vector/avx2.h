@@ -1,0 +1,110 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+namespace tickwise::vector {
+
+// The members are described in avx512.h.
+struct Avx2 {
+  using Floats = __m256;
+  using Ints = __m256i;
+  static constexpr int kLanes = 8;
+  static constexpr int kRegisters = 16;
+  static constexpr bool kHasBf16Dot = false;
+
+  static Floats splat(float value) { return _mm256_set1_ps(value); }
+  static Floats load(const float* from) { return _mm256_loadu_ps(from); }
+  static void store(float* to, Floats values) { _mm256_storeu_ps(to, values); }
+  static Floats load_f16(const void* from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  }
+  static Floats splat_f16(const void* from) { return splat(_cvtsh_ss(*static_cast<const std::uint16_t*>(from))); }
+  static void store_f16(void* to, Floats values) {
+    _mm_storeu_si128(static_cast<__m128i*>(to), _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+  }
+  static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+  static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+  static Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+  static Floats abs(Floats values) { return _mm256_andnot_ps(splat(-0.0F), values); }
+  static Floats if_less(Floats a, Floats b, Floats then, Floats otherwise) {
+    return _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+  }
+  static float sum_lanes(Floats values) {
+    __m128 half = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+  }
+  static float max_lane(Floats values) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_max_ss(half, _mm_movehdup_ps(half))[0];
+  }
+
+  static Floats to_floats(Ints values) { return _mm256_cvtepi32_ps(values); }
+  static Ints round_to_ints(Floats values) { return _mm256_cvtps_epi32(values); }
+  static Floats as_floats(Ints bits) { return _mm256_castsi256_ps(bits); }
+
+  static Ints splat(std::int32_t value) { return _mm256_set1_epi32(value); }
+  static Ints load_bytes(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
+  static Ints widen_bytes(const void* from) { return _mm256_cvtepi8_epi32(_mm_loadu_si64(from)); }
+  static void narrow_to_bytes(void* to, Ints values) {
+    const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
+    _mm_storeu_si64(to, _mm_packs_epi16(halves, halves));
+  }
+  static Ints widen_byte_pairs(const void* from) {
+    return _mm256_cvtepu8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  }
+  static Ints add(Ints a, Ints b) { return _mm256_add_epi32(a, b); }
+  static Ints multiply(Ints a, Ints b) { return _mm256_mullo_epi32(a, b); }
+  static Ints shift_left(Ints values, int count) {
+    return count >= 0 ? _mm256_slli_epi32(values, count) : _mm256_srli_epi32(values, -count);
+  }
+  static std::int32_t sum_lanes(Ints values) {
+    __m128i half = _mm_add_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
+    half = _mm_add_epi32(half, _mm_unpackhi_epi64(half, half));
+    return _mm_cvtsi128_si32(half) + _mm_extract_epi32(half, 1);
+  }
+  static Ints dot_pairs(Ints sum, Ints a, Ints b) { return add(sum, _mm256_madd_epi16(a, b)); }
+
+  // AVX2 multiplies bytes into saturating 16-bit sums of two, so each width needs its own way to stay exact.
+  template <int Bits>
+  struct Dot {
+    static Ints start(std::int32_t /*offset*/) { return _mm256_setzero_si256(); }
+
+    static Ints step(Ints sum, Ints codes, Ints bytes) {
+      if constexpr (Bits == 4) {
+        // All eight steps fit in 16 bits: 8 * 2 * 15 * 127.
+        return _mm256_add_epi16(sum, _mm256_maddubs_epi16(codes, bytes));
+      } else if constexpr (Bits == 8) {
+        // Even one step overflows, unless the zero point goes first and the sign moves to the other factor.
+        const Ints centered = codes ^ _mm256_set1_epi8(-128);
+        return add(sum, widen(_mm256_maddubs_epi16(_mm256_abs_epi8(centered), _mm256_sign_epi8(bytes, centered))));
+      } else {
+        return add(sum, widen(_mm256_maddubs_epi16(codes, bytes)));
+      }
+    }
+
+    static Ints finish(Ints sum, std::int32_t offset) {
+      return Bits == 8 ? sum : add(Bits == 4 ? widen(sum) : sum, splat(offset));
+    }
+
+    static Ints widen(Ints pairs) { return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)); }
+  };
+};
+
+#if defined(__AVXVNNI__)
+struct AvxVnni : Avx2 {
+  static Ints dot_pairs(Ints sum, Ints a, Ints b) { return _mm256_dpwssd_avx_epi32(sum, a, b); }
+
+  template <int Bits>
+  struct Dot {
+    static Ints start(std::int32_t offset) { return splat(offset); }
+    static Ints step(Ints sum, Ints codes, Ints bytes) { return _mm256_dpbusd_avx_epi32(sum, codes, bytes); }
+    static Ints finish(Ints sum, std::int32_t /*offset*/) { return sum; }
+  };
+};
+#endif
+
+}  // namespace tickwise::vector
