@@ -1,0 +1,94 @@
+// The only file that includes CLI11, which compiles slowly.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/settings.h"
+#include "cli/values.h"
+
+namespace tickwise::cli {
+namespace {
+
+void add_arguments(CLI::App& parser, Command command) {
+  if (command == kList) return;
+  CLI::Option* model =
+      parser.add_option("MODEL")->description("A GGUF file, a Hugging Face folder or owner/repo[:quant]");
+  if (command == kRun) {
+    parser.add_option("PROMPT")->description("Answered once. Without it, standard input is, or a chat starts");
+  } else {
+    model->expected(1, -1)->allow_extra_args();
+  }
+  parser.add_option("--config")->type_name("FILE")->description("A TOML file of flags and models");
+  for (const Flag& flag : all_flags()) {
+    if ((flag.commands & command) == 0) continue;
+    const std::string name = "--" + flag.name;
+    CLI::Option* option = flag.type == Flag::Type::Switch ? parser.add_flag(name) : parser.add_option(name);
+    option->type_name(flag.value_name)->description(flag.help)->group(flag.group)->take_all();
+  }
+  parser.footer("Each flag is also a variable, such as TICKWISE_CONFIG for --config, and a key of that file.");
+}
+
+// Empty when the subcommand has no such option.
+std::vector<std::string> values_of(const CLI::App& parser, const std::string& name) {
+  const CLI::Option* option = parser.get_option_no_throw(name);
+  return option == nullptr ? std::vector<std::string>() : option->results();
+}
+
+void refuse_leftovers(const CLI::App& parser) {
+  for (const std::string& word : parser.remaining()) {
+    if (word == "--") continue;
+    // What follows "=" may be a key.
+    if (word.starts_with('-')) {
+      refuse("unknown flag {}; see `tickwise {} --help`", quote(word.substr(0, word.find('='))), parser.get_name());
+    }
+    refuse("one argument too many: {}; put a text of several words in quotes", quote(word));
+  }
+}
+
+CommandLine read_results(const CLI::App& parser, Command command) {
+  refuse_leftovers(parser);
+  CommandLine line{.command = command, .models = values_of(parser, "MODEL")};
+  for (const std::string& prompt : values_of(parser, "PROMPT")) line.prompt = prompt;
+  for (const std::string& config : values_of(parser, "--config")) line.config = config;
+  for (const Flag& flag : all_flags()) {
+    Setting setting{.origin = "--" + flag.name};
+    const std::vector<std::string> given = values_of(parser, setting.origin);
+    if (given.empty()) continue;
+    // Lists add up. Of any other flag the last one counts, so that a wrapper's defaults can be overridden.
+    setting.values = flag.type == Flag::Type::List ? split_list(fmt::format("{}", fmt::join(given, ",")))
+                                                   : std::vector{given.back()};
+    line.settings[&flag] = setting;
+  }
+  return line;
+}
+
+}  // namespace
+
+std::optional<CommandLine> parse_command_line(int count, const char* const* arguments) {
+  CLI::App app("An LLM inference server for CPUs.", "tickwise");
+  app.get_formatter()->column_width(36);
+  app.set_version_flag("--version", "tickwise " TICKWISE_VERSION);
+  app.allow_extras()->require_subcommand(0, 1);
+  for (const Subcommand& subcommand : kSubcommands) {
+    add_arguments(*app.add_subcommand(subcommand.name, subcommand.help), subcommand.command);
+  }
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) refuse("{}", error.what());
+    app.exit(error);
+    return std::nullopt;
+  }
+  if (const auto words = app.remaining(); !words.empty()) {
+    refuse("{} is not a subcommand; see `tickwise --help`", quote(words.front().substr(0, words.front().find('='))));
+  }
+  for (const Subcommand& subcommand : kSubcommands) {
+    const CLI::App& parser = *app.get_subcommand(subcommand.name);
+    if (parser.parsed()) return read_results(parser, subcommand.command);
+  }
+  refuse("name a subcommand; see `tickwise --help`");
+}
+
+}  // namespace tickwise::cli

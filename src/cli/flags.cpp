@@ -1,0 +1,230 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+#include <vector>
+
+#include "base/files.h"
+#include "base/units.h"
+#include "cli/values.h"
+
+namespace tickwise::cli {
+namespace {
+
+using Type = Flag::Type;
+using Value = const std::string&;
+using Flags = std::vector<Flag>;
+
+constexpr unsigned kPlanners = kServe | kRun | kInfo;
+constexpr unsigned kGenerators = kServe | kRun;
+
+ModelOptions& model(Options& options) {
+  return options.engine.models.back();
+}
+
+int positive(Value text, int most = 1 << 30) {
+  return parse_number<int>(text, 1, most);
+}
+
+std::uint64_t positive_size(Value text, std::uint64_t most = std::uint64_t{1} << 62) {
+  const std::uint64_t bytes = parse_size(text);
+  if (bytes == 0) refuse("it must be more than 0");
+  if (bytes > most) refuse("{} is more than {}", quote(text), format_size(most));
+  return bytes;
+}
+
+// At most a year in seconds, which the clock can still add to the present.
+double duration(Value text, double least = 0.001) {
+  return parse_number<double>(text, least, 365.0 * 24 * 3600);
+}
+
+Flag choice(std::string name, const std::vector<std::string>& choices, std::string help,
+            const std::function<void(Options&, std::size_t)>& set) {
+  return {std::move(name), Type::Text, fmt::format("{}", fmt::join(choices, "|")), std::move(help),
+          [=](Options& o, Value v) { set(o, parse_choice(v, choices)); }};
+}
+
+Flag sampling_number(std::string name, std::string help, std::optional<float> Sampling::*field) {
+  return {std::move(name), Type::Number, "X", std::move(help),
+          [=](Options& o, Value v) { model(o).sampling.*field = parse_number<float>(v); }};
+}
+
+Flag timeout(std::string name, std::string_view help, double http::Limits::*field) {
+  return {std::move(name), Type::Number, "SECONDS", fmt::format("{} (default {})", help, http::Limits().*field),
+          [=](Options& o, Value v) { o.server.limits.*field = duration(v); }};
+}
+
+void add_logit_bias(Options& options, Value text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) refuse("{} is not of the form TOKEN=BIAS", quote(text));
+  model(options).sampling.logit_bias[parse_number<Token>(text.substr(0, equals), 0)] =
+      parse_number<float>(text.substr(equals + 1));
+}
+
+// A choice's names stand in the order of its enumeration.
+Flags model_flags() {
+  return {
+      {"alias", Type::Text, "NAME", "The name that requests use (default: from MODEL)",
+       [](Options& o, Value v) { model(o).alias = v; }},
+      choice("quantize", {"none", "q8_0", "q4_0", "q4_k"}, "Quantise a float model while it loads",
+             [](Options& o, std::size_t i) { model(o).quantize = static_cast<Quantization>(i); }),
+      {"max-context", Type::Integer, "TOKENS", "A request's longest context (default: the model's, or what fits)",
+       [](Options& o, Value v) { model(o).max_context = positive(v); }},
+      {"kv-tokens", Type::Integer, "TOKENS", "The KV cache's size (default: from the memory budget)",
+       [](Options& o, Value v) { model(o).kv_tokens = positive(v); }},
+      choice("kv-type", {"f16", "q8_0"}, "The KV cache's number format (default f16)",
+             [](Options& o, std::size_t i) { model(o).kv_type = static_cast<KvType>(i); }),
+      {"chat-template", Type::Path, "FILE", "A Jinja template that replaces the model's",
+       [](Options& o, Value v) { model(o).chat_template = read_text_file(v); }},
+      {"draft", Type::Source, "MODEL", "A smaller model that drafts tokens (default: n-gram lookup)",
+       [](Options& o, Value v) { model(o).draft = v; }},
+  };
+}
+
+Flags sampling_flags() {
+  return {
+      sampling_number("temperature", "0 picks the most likely token", &Sampling::temperature),
+      {"top-k", Type::Integer, "N", "Keep the N most likely tokens; 0 keeps all",
+       [](Options& o, Value v) { model(o).sampling.top_k = parse_number<int>(v, -1); }},
+      sampling_number("top-p", "Keep the most likely tokens up to this probability", &Sampling::top_p),
+      sampling_number("min-p", "Drop tokens under this share of the best one's probability", &Sampling::min_p),
+      sampling_number("typical-p", "Keep the most typical tokens up to this probability", &Sampling::typical_p),
+      sampling_number("repetition-penalty", "Against tokens of the prompt and the answer; 1 is none",
+                      &Sampling::repetition_penalty),
+      sampling_number("presence-penalty", "Against tokens that the answer already has", &Sampling::presence_penalty),
+      sampling_number("frequency-penalty", "The same, for each time it has them", &Sampling::frequency_penalty),
+      {"logit-bias", Type::List, "TOKEN=BIAS,...", "Added to the logits of these token ids", add_logit_bias},
+      {"seed", Type::Integer, "N", "Makes sampling repeatable (default: a fresh one for each request)",
+       [](Options& o, Value v) { model(o).sampling.seed = parse_number<std::uint64_t>(v); }},
+  };
+}
+
+Flags engine_flags() {
+  return {
+      {"threads", Type::Integer, "N", "Compute threads (default: the physical cores that this process may use)",
+       [](Options& o, Value v) { o.engine.threads = positive(v, 1024); }},
+      {"memory", Type::Size, "SIZE", "The budget for resident memory (default: the cgroup's limit or available RAM)",
+       [](Options& o, Value v) { o.engine.memory = positive_size(v); }},
+      choice("cache-mode", {"off", "live", "snapshot", "live+snapshot"},
+             "How computed prompts are reused (default live+snapshot)",
+             [](Options& o, std::size_t i) { o.engine.cache_mode = static_cast<CacheMode>(i); }),
+      {"cache-dir", Type::Path, "FOLDER", "Keep snapshots on disk, across restarts (default: in memory)",
+       [](Options& o, Value v) { o.engine.cache_dir = v; }},
+      {"cache-size", Type::Size, "SIZE", "The most that snapshots may take",
+       [](Options& o, Value v) { o.engine.cache_size = positive_size(v); }},
+      {"max-step-tokens", Type::Integer, "TOKENS", "The most tokens in one step, whatever the latency target allows",
+       [](Options& o, Value v) { o.engine.max_step_tokens = positive(v); }},
+      choice("speculate", {"off", "auto"}, "Draft tokens ahead where that pays (default auto)",
+             [](Options& o, std::size_t i) { o.engine.speculate = static_cast<Speculation>(i); }),
+  };
+}
+
+Flags server_flags() {
+  const ServerOptions server;
+  return {
+      {"host", Type::Text, "ADDRESS", fmt::format("The address to listen on (default {})", server.host),
+       [](Options& o, Value v) { o.server.host = v; }},
+      {"port", Type::Integer, "N", fmt::format("0 picks a free one (default {})", server.port),
+       [](Options& o, Value v) { o.server.port = parse_number<int>(v, 0, 65535); }},
+      {"latency-target-ms", Type::Number, "MS", "The longest gap between a stream's tokens (default: measured)",
+       [](Options& o, Value v) { o.engine.latency_target_ms = duration(v); }},
+      {"heartbeat-seconds", Type::Number, "SECONDS",
+       fmt::format("A silent stream gets a comment this often; 0 sends none (default {})", server.heartbeat_seconds),
+       [](Options& o, Value v) { o.server.heartbeat_seconds = duration(v, 0); }},
+      {"api-key", Type::Secret, "KEY", "The key that every request must carry",
+       [](Options& o, Value v) { o.server.api_key = v; }},
+      {"api-key-file", Type::Path, "FILE", "A TOML file of keys, each with its own limits",
+       [](Options& o, Value v) { o.server.api_key_file = v; }},
+      {"tls-cert", Type::Path, "FILE", "A PEM certificate chain, to serve HTTPS",
+       [](Options& o, Value v) { o.server.tls_cert = v; }},
+      {"tls-key", Type::Path, "FILE", "The certificate's private key",
+       [](Options& o, Value v) { o.server.tls_key = v; }},
+      {"cors-origins", Type::List, "ORIGIN,...", "Web pages that may call the server, or * (default: none)",
+       [](Options& o, Value v) { o.server.cors_origins.push_back(v); }},
+      {"allowed-hosts", Type::List, "HOST,...", "Host names to accept besides loopback's, for a reverse proxy",
+       [](Options& o, Value v) { o.server.allowed_hosts.push_back(v); }},
+  };
+}
+
+Flags limit_flags() {
+  const http::Limits limits;
+  return {
+      {"max-queue", Type::Integer, "N",
+       fmt::format("Requests that may wait; more get 429 (default {})", EngineOptions().max_queue),
+       [](Options& o, Value v) { o.engine.max_queue = parse_number<int>(v, 0); }},
+      {"max-connections", Type::Integer, "N", fmt::format("Open connections (default {})", limits.connections),
+       [](Options& o, Value v) { o.server.limits.connections = positive(v); }},
+      {"max-body", Type::Size, "SIZE", fmt::format("One request's body (default {})", format_size(limits.body_bytes)),
+       [](Options& o, Value v) { o.server.limits.body_bytes = positive_size(v); }},
+      {"max-total-body", Type::Size, "SIZE",
+       fmt::format("All the bodies being read at once (default {})", format_size(limits.total_body_bytes)),
+       [](Options& o, Value v) { o.server.limits.total_body_bytes = positive_size(v); }},
+      {"max-header", Type::Size, "SIZE",
+       fmt::format("One request's headers (default {})", format_size(limits.header_bytes)),
+       [](Options& o, Value v) { o.server.limits.header_bytes = positive_size(v, 1U << 30); }},
+      timeout("header-timeout", "To send a request's headers", &http::Limits::header_seconds),
+      timeout("body-timeout", "To send a request's body", &http::Limits::body_seconds),
+      timeout("idle-timeout", "Between requests on one connection", &http::Limits::idle_seconds),
+      timeout("write-timeout", "For which a client may read nothing", &http::Limits::write_seconds),
+  };
+}
+
+Flags prompt_flags() {
+  return {
+      {"system", Type::Text, "TEXT", "The chat's system message", [](Options& o, Value v) { o.run.system = v; }},
+      {"max-tokens", Type::Integer, "TOKENS", "The longest answer (default: what the context leaves)",
+       [](Options& o, Value v) { o.run.max_tokens = positive(v); }},
+      {"raw", Type::Switch, "", "Continue the text as it is, without the chat template",
+       [](Options& o, Value v) { o.run.raw = parse_switch(v); }},
+      {"stdin", Type::Switch, "", "Wait for standard input, however long it is silent",
+       [](Options& o, Value v) { o.run.wait_for_input = parse_switch(v); }},
+  };
+}
+
+Flags make_flags() {
+  Flags flags;
+  const auto add = [&](const char* group, unsigned commands, bool per_model, Flags members) {
+    for (Flag& flag : members) {
+      flag.group = group;
+      flag.commands = commands;
+      flag.per_model = per_model;
+      flags.push_back(std::move(flag));
+    }
+  };
+  add("Options", kGenerators, false,
+      {choice("log-level", {"info", "warning", "error"}, "The least that is logged (default info; warning for run)",
+              [](Options& o, std::size_t i) { o.log_level = static_cast<LogLevel>(i); })});
+  add("Prompt", kRun, false, prompt_flags());
+  add("Model", kPlanners, true, model_flags());
+  // `pull` fetches a draft model too, so that a configuration that was pulled can be served offline.
+  std::ranges::find(flags, "draft", &Flag::name)->commands |= kPull;
+  add("Sampling defaults", kGenerators, true, sampling_flags());
+  add("Engine", kPlanners, false, engine_flags());
+  add("Server", kServe, false, server_flags());
+  add("Limits", kServe, false, limit_flags());
+  return flags;
+}
+
+}  // namespace
+
+std::span<const Flag> all_flags() {
+  static const Flags flags = make_flags();
+  return flags;
+}
+
+const Flag* find_flag(std::string_view name) {
+  std::string dashed(name);
+  std::ranges::replace(dashed, '_', '-');
+  const auto found = std::ranges::find(all_flags(), dashed, &Flag::name);
+  return found == all_flags().end() ? nullptr : &*found;
+}
+
+std::string variable_of(std::string_view flag_name) {
+  std::string variable = "TICKWISE_";
+  for (const unsigned char letter : flag_name)
+    variable += static_cast<char>(letter == '-' ? '_' : std::toupper(letter));
+  return variable;
+}
+
+}  // namespace tickwise::cli

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/log.h"
+#include "server/server.h"
+#include "tickwise/options.h"
+
+namespace tickwise::cli {
+
+// Bits, so that a flag can name the subcommands that take it.
+enum Command : unsigned { kServe = 1, kRun = 2, kPull = 4, kList = 8, kInfo = 16 };
+
+struct RunOptions {
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  std::optional<int> max_tokens;
+  bool raw = false;
+  bool wait_for_input = false;
+};
+
+// All that the flags set.
+struct Options {
+  EngineOptions engine;  // Its last model is the one that a model's flags apply to.
+  ServerOptions server;
+  RunOptions run;
+  std::optional<LogLevel> log_level;
+};
+
+// One setting, which may come from the command line, a TICKWISE_* variable or the TOML file.
+struct Flag {
+  enum class Type { Text, Secret, Path, Source, Integer, Number, Size, Switch, List };
+  // Refuses a bad value. A list's setter is called once for each item.
+  using Setter = std::function<void(Options& options, const std::string& value)>;
+
+  std::string name;
+  Type type;
+  std::string value_name;
+  std::string help;
+  Setter set;
+  std::string group;  // Its heading in --help.
+  unsigned commands = 0;
+  bool per_model = false;
+};
+
+// In the order of --help.
+std::span<const Flag> all_flags();
+
+// Null when there is none. "_" may stand for "-".
+const Flag* find_flag(std::string_view name);
+
+// "TICKWISE_MAX_CONTEXT" for "max-context".
+std::string variable_of(std::string_view flag_name);
+
+}  // namespace tickwise::cli

@@ -1,0 +1,37 @@
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+
+#include "base/utf8.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "cli/settings.h"
+
+namespace tickwise::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+int run_program(int count, const char* const* arguments) {
+  int failure = kBadUsage;
+  try {
+    const std::optional<CommandLine> line = parse_command_line(count, arguments);
+    if (!line) return 0;
+    Options options = resolve_options(*line);
+    failure = kFailed;
+    set_log_level(options.log_level.value_or(line->command == kRun ? LogLevel::Warning : LogLevel::Info));
+    options.engine.download_progress = progress_on_standard_error();
+    return std::ranges::find(kSubcommands, line->command, &Subcommand::command)->action(options);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tickwise: %s\n", printable(error.what()).c_str());
+    return failure;
+  }
+}
+
+}  // namespace
+}  // namespace tickwise::cli
+
+int main(int argc, char** argv) {
+  return tickwise::cli::run_program(argc, argv);
+}

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <atomic>
+#include <boost/json/serialize.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+
+#include "base/json.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/signals.h"
+#include "tickwise/engine.h"
+
+namespace tickwise::cli {
+namespace {
+
+enum class Phase { Loading, Serving, Draining };
+
+std::string shell_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+std::string curl_line(const std::string& url, const ServerOptions& server, const std::vector<ModelInfo>& models) {
+  std::string flags;
+  // The certificate is for the server's public name, not for the address that is printed.
+  if (!server.tls_cert.empty()) flags += " --insecure";
+  if (!server.api_key.empty() || !server.api_key_file.empty())
+    flags += " -H \"Authorization: Bearer $TICKWISE_API_KEY\"";
+  const auto model = std::ranges::find_if(models, &ModelInfo::loaded);
+  if (model == models.end()) return fmt::format("curl {}/v1/models{}", url, flags);
+  const std::string body =
+      fmt::format(R"({{"model": {}, {}, "max_tokens": 64}})", json::serialize(json::string(model->name)),
+                  model->has_chat_template ? R"("messages": [{"role": "user", "content": "Hello"}])"
+                                           : R"("prompt": "Once upon a")");
+  return fmt::format("curl {}/v1/{}completions{} -H 'Content-Type: application/json' -d {}", url,
+                     model->has_chat_template ? "chat/" : "", flags, shell_quoted(body));
+}
+
+std::string banner(const Engine& engine, const std::string& url, const ServerOptions& server) {
+  const EngineInfo info = engine.info();
+  const std::vector<ModelInfo> models = engine.models();
+  std::string text;
+  for (const ModelInfo& model : models) {
+    text += model.loaded ? describe_model(model) : row("Model", model.name + " (waits for POST /models/load)");
+  }
+  text +=
+      row("Compute", fmt::format("{}, {} thread{}", info.instruction_set, info.threads, info.threads == 1 ? "" : "s"));
+  text += row("Budget", fmt::format("{} of memory, {} of it for snapshots", format_size(info.memory_budget),
+                                    format_size(info.snapshot_memory)));
+  return fmt::format("{}\n{}\n\nListening on {}\n", text, curl_line(url, server, models), url);
+}
+
+}  // namespace
+
+int serve(const Options& options) {
+  // The server must outlive whatever reads its log.
+  std::signal(SIGPIPE, SIG_IGN);
+  const auto phase = std::make_shared<std::atomic<Phase>>(Phase::Loading);
+  handle_signals({SIGINT, SIGTERM}, [phase](int signal) {
+    const Phase before = phase->exchange(Phase::Draining);
+    // While loading there is nothing to drain, and a download resumes where it stopped.
+    if (before != Phase::Serving) std::_Exit(before == Phase::Loading ? 0 : exit_status_for(signal));
+    phase->notify_all();
+  });
+
+  // A port that is taken should fail before the minutes that a download can take.
+  Server server(options.server);
+  const auto engine = std::make_shared<Engine>(options.engine);
+  Phase loading = Phase::Loading;
+  phase->compare_exchange_strong(loading, Phase::Serving);
+  server.serve(engine);
+  print(banner(*engine, server.url(), options.server));
+
+  phase->wait(Phase::Serving);
+  write_log(LogLevel::Info, "draining: requests in flight will finish; a second signal ends at once");
+  server.drain();
+  return 0;
+}
+
+}  // namespace tickwise::cli
