@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "sampling/filters.h"
@@ -24,7 +23,7 @@ struct Sample {
 // Different samplers may run on different threads at once.
 class Sampler {
  public:
-  // `sampling` has passed validate_sampling. Without a seed, it draws a fresh one.
+  // `sampling` has passed validate_sampling, and the prompt is in the vocabulary. Without a seed, it draws a fresh one.
   Sampler(const Sampling& sampling, int choice, std::span<const Token> prompt);
 
   // The token that follows the accepted ones. Overwrites `logits`, one row, so choices that share a row need copies.
@@ -53,9 +52,8 @@ class Sampler {
   float frequency_penalty_;
   std::uint64_t seed_;
   int choice_;
-  std::uint64_t position_ = 0;  // In the output.
-  std::vector<Adjustment> adjustments_;
-  std::unordered_map<Token, int> adjustment_index_;
+  std::uint64_t position_ = 0;           // In the output.
+  std::vector<Adjustment> adjustments_;  // Sorted by token.
 };
 
 }  // namespace tickwise

@@ -17,7 +17,8 @@ class Tokenizer {
  public:
   virtual ~Tokenizer() = default;
 
-  // Added tokens are recognised only where they lie wholly outside the untrusted ranges.
+  // Markers, such as <|im_end|> and </think>, are recognised only where they lie wholly outside the untrusted ranges.
+  // The ranges change nothing else. Bytes that form no character are read as U+FFFD.
   // With `add_special_tokens`, a model that wants a BOS gets one unless the text already starts with it.
   virtual std::vector<Token> encode(const MarkedText& text, bool add_special_tokens) const = 0;
 
@@ -35,6 +36,7 @@ class Tokenizer {
 
   virtual int size() const = 0;
   // No token stands for more bytes of input than this, which lets a prompt that is far too long be refused unread.
+  // Input that the tokenizer drops, such as the white space that Phi-3's markers take, is not counted.
   virtual std::size_t max_token_bytes() const = 0;
   // Their spellings, for chat templates. Empty when the model has none.
   virtual std::string_view bos_text() const = 0;

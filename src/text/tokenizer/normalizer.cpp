@@ -1,0 +1,157 @@
+#include "text/tokenizer/normalizer.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "base/utf8.h"
+
+namespace tickwise {
+namespace {
+
+// Copies a text with some parts replaced, from left to right, and carries its untrusted ranges along.
+class Rewriter {
+ public:
+  explicit Rewriter(const MarkedText& source) : source_(source) {}
+
+  void replace(std::size_t begin, std::size_t end, std::string_view replacement) {
+    copy_up_to(begin);
+    const std::size_t start = result_.text.size();
+    result_.text += replacement;
+    consume(end, [&](std::size_t, std::size_t) { mark(start, result_.text.size()); });
+  }
+
+  MarkedText finish() {
+    copy_up_to(source_.text.size());
+    return std::move(result_);
+  }
+
+ private:
+  void copy_up_to(std::size_t end) {
+    const std::size_t start = result_.text.size();
+    result_.text.append(source_.text, read_, end - read_);
+    consume(end, [&](std::size_t from, std::size_t to) { mark(start + from, start + to); });
+  }
+
+  // Moves on to `end` and reports the untrusted parts on the way, relative to where it started.
+  template <class Visitor>
+  void consume(std::size_t end, const Visitor& visit) {
+    for (; next_range_ < source_.untrusted.size(); ++next_range_) {
+      const MarkedText::Range range = source_.untrusted[next_range_];
+      const std::size_t from = std::max(range.begin, read_);
+      const std::size_t to = std::min(range.end, end);
+      if (from < to) visit(from - read_, to - read_);
+      if (range.end > end) break;
+    }
+    read_ = end;
+  }
+
+  void mark(std::size_t begin, std::size_t end) {
+    std::vector<MarkedText::Range>& ranges = result_.untrusted;
+    if (!ranges.empty() && ranges.back().end >= begin) {
+      ranges.back().end = end;
+    } else if (begin < end) {
+      ranges.push_back({begin, end});
+    }
+  }
+
+  const MarkedText& source_;
+  MarkedText result_;
+  std::size_t read_ = 0;
+  std::size_t next_range_ = 0;
+};
+
+int combining_class(utf8proc_int32_t code_point) {
+  return utf8proc_get_property(code_point)->combining_class;
+}
+
+// utf8proc_map would do this in one call, but it orders a run of combining marks in quadratic time.
+std::string compose(std::string_view text, bool compatibility) {
+  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE |
+                                                      (compatibility ? UTF8PROC_COMPAT : utf8proc_option_t{}));
+  std::vector<utf8proc_int32_t> points;
+  while (!text.empty()) {
+    const Utf8Character character = decode_utf8(text);
+    std::array<utf8proc_int32_t, 32> parts;  // The longest decomposition, of U+FDFA, has 18.
+    int unused_state = 0;
+    const utf8proc_ssize_t count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(character.code_point),
+                                                           parts.data(), parts.size(), options, &unused_state);
+    points.insert(points.end(), parts.begin(), parts.begin() + count);
+    text.remove_prefix(character.size);
+  }
+  for (auto run = points.begin(); run != points.end();) {
+    const auto end = std::ranges::find(run + 1, points.end(), 0, combining_class);
+    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
+    run = end;
+  }
+  std::string result;
+  for (auto part = points.begin(); part != points.end();) {
+    // Before release 2.11, utf8proc takes this vowel for an empty final consonant and drops it after a syllable.
+    constexpr utf8proc_int32_t kHangulVowelOYae = 0x11A7;
+    const auto end = std::find(part + 1, points.end(), kHangulVowelOYae);
+    const utf8proc_ssize_t count = utf8proc_normalize_utf32(&*part, end - part, options);
+    std::for_each(part, part + count, [&](char32_t code_point) { append_utf8(result, code_point); });
+    part = end;
+  }
+  return result;
+}
+
+void rewrite(std::string_view text, const Normalizer::Compose& step, Rewriter& rewriter) {
+  const auto is_ascii = [](unsigned char byte) { return byte < 0x80; };
+  // Nothing combines with an ASCII character that follows it, so the text between two is normalised alone.
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    end = std::find_if(text.begin() + begin + 1, text.end(), is_ascii) - text.begin();
+    if (end - begin == 1) continue;
+    const std::string_view part = text.substr(begin, end - begin);
+    const std::string composed = compose(part, step.compatibility);
+    if (composed != part) rewriter.replace(begin, end, composed);
+  }
+}
+
+void rewrite(std::string_view text, const Normalizer::Prepend& step, Rewriter& rewriter) {
+  if (!text.empty()) rewriter.replace(0, 0, step.prefix);
+}
+
+void rewrite(std::string_view text, const Normalizer::Replace& step, Rewriter& rewriter) {
+  for (std::size_t at = text.find(step.from); at != text.npos; at = text.find(step.from, at + step.from.size())) {
+    rewriter.replace(at, at + step.from.size(), step.to);
+  }
+}
+
+}  // namespace
+
+MarkedText Normalizer::apply(MarkedText text) const {
+  for (const auto& step : steps) {
+    Rewriter rewriter(text);
+    std::visit([&](const auto& alternative) { rewrite(text.text, alternative, rewriter); }, step);
+    text = rewriter.finish();
+  }
+  return text;
+}
+
+std::size_t Normalizer::max_shrinkage() const {
+  std::size_t factor = 1;
+  for (const auto& step : steps) {
+    // Seven bytes can compose to the two of U+0390, and NFKC turns a bold letter's four into one.
+    if (std::holds_alternative<Compose>(step)) factor *= 4;
+    if (const auto* replace = std::get_if<Replace>(&step)) {
+      factor *= 1 + (replace->from.size() - 1) / std::max<std::size_t>(replace->to.size(), 1);
+    }
+    factor = std::min<std::size_t>(factor, 1 << 16);
+  }
+  return factor;
+}
+
+MarkedText with_valid_utf8(const MarkedText& text) {
+  Rewriter rewriter(text);
+  for (std::size_t at = 0; at < text.text.size();) {
+    const Utf8Character character = decode_utf8(std::string_view(text.text).substr(at));
+    if (character.kind != Utf8Character::Kind::Valid) rewriter.replace(at, at + character.size, "\uFFFD");
+    at += character.size;
+  }
+  return rewriter.finish();
+}
+
+}  // namespace tickwise

@@ -1,0 +1,89 @@
+#include "text/tokenizer/pre_tokenizer.h"
+
+#include "text/tokenizer/vocabulary.h"
+
+namespace tickwise {
+namespace {
+
+using Range = MarkedText::Range;
+using Behavior = PreTokenizer::Split::Behavior;
+
+bool joins_previous(Behavior behavior, bool previous_is_match, bool is_match) {
+  switch (behavior) {
+    case Behavior::MergedWithPrevious:
+      return is_match && !previous_is_match;
+    case Behavior::MergedWithNext:
+      return previous_is_match && !is_match;
+    case Behavior::Contiguous:
+      return previous_is_match == is_match;
+    default:
+      return false;
+  }
+}
+
+void run(const PreTokenizer::Split& step, bool /*at_start*/, Words& words) {
+  Regex::Matcher matcher(step.regex);
+  std::vector<Range> parts;
+  for (const Range word : words.ranges) {
+    const std::size_t first_part = parts.size();
+    std::size_t done = word.begin;
+    bool previous_is_match = false;
+    const auto cut = [&](std::size_t end, bool is_match) {
+      if (end == done) return;
+      if (parts.size() > first_part && joins_previous(step.behavior, previous_is_match, is_match)) {
+        parts.back().end = end;
+      } else if (!is_match || step.behavior != Behavior::Removed) {
+        parts.push_back({done, end});
+      }
+      done = end;
+      previous_is_match = is_match;
+    };
+    for (const Range match : matcher.find_all(words[word])) {
+      cut(word.begin + match.begin, step.invert);
+      cut(word.begin + match.end, !step.invert);
+    }
+    cut(word.end, step.invert);
+  }
+  words.ranges = std::move(parts);
+}
+
+// `write` appends the new form of the word in a range to a string.
+template <class Writer>
+void respell(Words& words, const Writer& write) {
+  std::string text;
+  text.reserve(words.text.size());
+  for (Range& word : words.ranges) {
+    const std::size_t begin = text.size();
+    write(text, word);
+    word = {begin, text.size()};
+  }
+  words.text = std::move(text);
+}
+
+void run(const PreTokenizer::MarkSpaces& step, bool /*at_start*/, Words& words) {
+  respell(words, [&](std::string& text, Range word) {
+    for (const char& byte : words[word]) text += byte == ' ' ? std::string_view(step.mark) : std::string_view(&byte, 1);
+  });
+}
+
+void run(const PreTokenizer::EnsurePrefix& step, bool at_start, Words& words) {
+  respell(words, [&](std::string& text, Range word) {
+    const bool applies = !step.only_at_start || (at_start && word.begin == 0);
+    if (applies && !words[word].starts_with(step.prefix)) text += step.prefix;
+    text += words[word];
+  });
+}
+
+void run(const PreTokenizer::VisibleBytes& /*step*/, bool /*at_start*/, Words& words) {
+  respell(words, [&](std::string& text, Range word) { append_visible_bytes(text, words[word]); });
+}
+
+}  // namespace
+
+Words PreTokenizer::apply(std::string_view text, bool at_start) const {
+  Words words{std::string(text), {{0, text.size()}}};
+  for (const auto& step : steps) std::visit([&](const auto& alternative) { run(alternative, at_start, words); }, step);
+  return words;
+}
+
+}  // namespace tickwise
