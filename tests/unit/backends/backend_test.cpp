@@ -1,0 +1,191 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <string>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/random_program.h"
+#include "backends/reference/reference_backend.h"
+#include "support/errors.h"
+
+namespace tickwise {
+namespace {
+
+struct Case {
+  std::string name;
+  test::Shape shape;
+  KvType kv_type = KvType::F16;
+  int length = 290;         // Tokens. The default reaches into a third span.
+  double tolerance = 1e-3;  // Of the logits' root mean square error, relative to their own.
+};
+
+// Activations are rounded to 8 bits for these, which the reference does not do.
+Case quantized(TensorType type) {
+  return {std::string(type_info(type).name),
+          {.type = type, .width = 256, .hidden = 256, .heads = 4, .kv_heads = 1, .head_size = 64},
+          KvType::F16,
+          40,
+          0.04};
+}
+
+const Case kCases[] = {
+    {"GroupsOfThree", {}},
+    {"OneQueryPerKvHead", {.type = TensorType::F16, .heads = 2, .head_size = 64}},
+    {"OddHeadSize", {.heads = 5, .kv_heads = 1, .head_size = 48}},
+    {"ShortWindow", {.window = 21}},
+    {"WindowOverSpans", {.window = 150}},
+    {"Q8Cache", {.heads = 2, .kv_heads = 1, .head_size = 80, .window = 150}, KvType::Q8_0, 290, 5e-3},
+    {"BF16", {.type = TensorType::BF16}, KvType::F16, 40, 0.015},
+    quantized(TensorType::Q8_0),
+    quantized(TensorType::Q4_0),
+    quantized(TensorType::Q5_0),
+    quantized(TensorType::Q4_K),
+    quantized(TensorType::Q5_K),
+    quantized(TensorType::Q6_K),
+};
+
+constexpr int kPagesEach = 10;
+
+std::vector<PageId> pages_from(PageId first) {
+  std::vector<PageId> pages(kPagesEach);
+  std::iota(pages.begin(), pages.end(), first);
+  return pages;
+}
+
+class BackendTest : public ::testing::TestWithParam<Case> {
+ protected:
+  // Every slot starts as NaN, so reading one that was never written shows.
+  std::unique_ptr<Backend> dirty_backend(Isa isa, ThreadPool& pool) const {
+    std::unique_ptr<Backend> backend = make_cpu_backend(program_, options_, isa, pool);
+    const std::vector<std::byte> dirt(backend->page_bytes(), std::byte{0xFF});
+    for (PageId page = 0; page < options_.pages; ++page) backend->write_page(page, dirt);
+    return backend;
+  }
+
+  static std::vector<float> all_logits(Backend& backend, const std::vector<Token>& tokens) {
+    const std::span<float> logits = backend.run({{tokens, 0, static_cast<int>(tokens.size()), pages_from(0)}});
+    return {logits.begin(), logits.end()};
+  }
+
+  // Runs a batch, and expects each segment's logits to be those of its sequence alone.
+  void expect_rows(Backend& backend, const Batch& batch, const std::vector<const std::vector<float>*>& alone) const {
+    const std::span<float> logits = backend.run(batch);
+    std::size_t at = 0;
+    for (std::size_t index = 0; index < batch.size(); ++index) {
+      const Segment& segment = batch[index];
+      const auto end = alone[index]->begin() + (segment.first_position + segment.tokens.size()) * vocabulary_;
+      const std::size_t count = segment.logit_rows * vocabulary_;
+      ASSERT_TRUE(std::equal(end - count, end, logits.begin() + at)) << "from position " << segment.first_position;
+      at += count;
+    }
+    ASSERT_EQ(at, logits.size());
+  }
+
+  const int length_ = GetParam().length;
+  const int vocabulary_ = GetParam().shape.vocabulary;
+  const BackendOptions options_ = {
+      .pages = 3 * kPagesEach, .max_tokens = 320, .max_logit_rows = 320, .kv_type = GetParam().kv_type};
+  test::RandomWeights random_{2};
+  const Program program_ = test::random_program(random_, GetParam().shape);
+  const std::vector<Token> tokens_ = random_.tokens(length_, vocabulary_);
+};
+
+TEST_P(BackendTest, AgreesWithTheReference) {
+  const std::vector<float> expected = all_logits(*make_reference_backend(program_, options_), tokens_);
+  ThreadPool pool(2);
+  for (const Isa isa : test::tuned_isas()) {
+    const std::vector<float> actual = all_logits(*dirty_backend(isa, pool), tokens_);
+    ASSERT_EQ(actual.size(), expected.size());
+    for (int row = 0; row < length_; ++row) {
+      double error = 0;
+      double signal = 0;
+      for (int at = row * vocabulary_; at < (row + 1) * vocabulary_; ++at) {
+        error += std::pow(actual[at] - expected[at], 2);
+        signal += std::pow(expected[at], 2);
+      }
+      ASSERT_LT(std::sqrt(error / signal), GetParam().tolerance) << isa_name(isa) << ", position " << row;
+    }
+  }
+}
+
+TEST_P(BackendTest, ChunksNeighboursPagesAndThreadsChangeNoBit) {
+  std::mt19937 random(3);
+  ThreadPool single(1);
+  ThreadPool several(3);
+  const std::vector<Token> sequences[] = {tokens_, random_.tokens(length_, vocabulary_),
+                                          random_.tokens(length_ / 2, vocabulary_)};
+  for (const Isa isa : test::tuned_isas()) {
+    SCOPED_TRACE(isa_name(isa));
+    std::vector<std::vector<float>> alone;
+    for (const std::vector<Token>& tokens : sequences) alone.push_back(all_logits(*dirty_backend(isa, single), tokens));
+    std::vector<PageId> pages(options_.pages);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::shuffle(pages.begin(), pages.end(), random);
+    const std::unique_ptr<Backend> backend = dirty_backend(isa, several);
+    int computed[] = {0, 0, 0};
+    while (computed[0] < length_) {
+      Batch batch;
+      std::vector<const std::vector<float>*> expected;
+      for (int index = 0; index < 3; ++index) {
+        const int wanted = static_cast<int>(random() % (random() % 4 == 0 ? length_ / 4 : 4));
+        const int count = std::min(wanted, static_cast<int>(sequences[index].size()) - computed[index]);
+        if (count == 0) continue;
+        batch.push_back({std::span(sequences[index]).subspan(computed[index], count), computed[index],
+                         static_cast<int>(random() % (count + 1)),
+                         std::span(pages).subspan(index * kPagesEach, kPagesEach)});
+        expected.push_back(&alone[index]);
+        computed[index] += count;
+      }
+      ASSERT_NO_FATAL_FAILURE(expect_rows(*backend, batch, expected));
+    }
+  }
+}
+
+TEST_P(BackendTest, SharedAndCopiedPagesChangeNoBit) {
+  ThreadPool pool(2);
+  for (const Isa isa : test::tuned_isas()) {
+    SCOPED_TRACE(isa_name(isa));
+    const std::unique_ptr<Backend> backend = dirty_backend(isa, pool);
+    const std::vector<float> alone = all_logits(*backend, tokens_);
+    // Two forks leave the first sequence's pages at different depths, each inside a page.
+    const int forks[] = {length_ - 7, length_ * 6 / 10};
+    std::vector<PageId> pages[] = {pages_from(kPagesEach), pages_from(2 * kPagesEach)};
+    for (int fork = 0; fork < 2; ++fork) {
+      const int whole = forks[fork] / kPageTokens;
+      std::iota(pages[fork].begin(), pages[fork].begin() + whole, 0);
+      backend->copy_page(whole, pages[fork][whole]);
+    }
+    const auto segment = [&](int fork, int offset, int count) {
+      return Segment{std::span(tokens_).subspan(forks[fork] + offset, count), forks[fork] + offset, count, pages[fork]};
+    };
+    expect_rows(*backend, {segment(0, 0, 1), segment(1, 0, 1)}, {&alone, &alone});
+    expect_rows(*backend, {segment(1, 1, 12), segment(0, 1, 5)}, {&alone, &alone});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, BackendTest, ::testing::ValuesIn(kCases),
+                         [](const auto& shape) { return shape.param.name; });
+
+TEST(Backend, RefusesABatchThatLeavesItsMemory) {
+  test::RandomWeights random(4);
+  ThreadPool pool(1);
+  const auto backend =
+      make_cpu_backend(test::random_program(random, {}), {.pages = 2, .max_tokens = 4, .max_logit_rows = 1},
+                       test::tuned_isas().back(), pool);
+  const std::vector<Token> tokens = {1, 2, 3, 4, 5, 75};
+  const std::vector<PageId> pages = {1, 2};
+  const auto run = [&](int first, int count, int position, int logit_rows, int page) {
+    backend->run({{std::span(tokens).subspan(first, count), position, logit_rows, std::span(pages).subspan(page, 1)}});
+  };
+  EXPECT_NO_THROW(run(0, 4, 0, 1, 0));
+  EXPECT_REFUSED(run(0, 5, 0, 1, 0), "too many tokens");
+  EXPECT_REFUSED(run(0, 4, 0, 2, 0), "too many logit rows");
+  EXPECT_REFUSED(run(0, 4, 30, 1, 0), "past its pages");
+  EXPECT_REFUSED(run(0, 4, 0, 1, 1), "outside the pool");
+  EXPECT_REFUSED(run(5, 1, 0, 1, 0), "outside the vocabulary");
+}
+
+}  // namespace
+}  // namespace tickwise

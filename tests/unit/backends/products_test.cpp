@@ -1,0 +1,94 @@
+#include "backends/cpu/products.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <string>
+
+#include "backends/cpu/weights.h"
+#include "backends/random_program.h"
+#include "formats/quantize.h"
+
+namespace tickwise::cpu {
+namespace {
+
+constexpr int kRows = 77;  // The last strip is not full.
+constexpr int kTokens = 23;
+
+class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
+ protected:
+  ProductsTest() {
+    program_.ops.emplace_back(Embed{matrix_});
+    // Whole numbers with 127 in every block pass through each input form unchanged, so the test sees the kernel alone.
+    for (float& value : input_) value = std::clamp(std::round(value), -127.0F, 127.0F);
+    for (std::size_t at = 0; at < input_.size(); at += 32) input_[at] = at % 64 == 0 ? 127 : -127;
+    // The largest sums that a kernel's narrow accumulators can meet.
+    std::fill_n(input_.begin(), columns_, 127.0F);
+  }
+
+  std::vector<float> dequantized(int row) const {
+    std::vector<float> values(columns_);
+    dequantize_row(type_, matrix_.tensor.bytes.data() + row * row_bytes(type_, columns_), values);
+    return values;
+  }
+
+  std::vector<float> multiply(Isa isa, int threads, int first_token, int tokens) {
+    const Kernels kernels = kernels_for(isa);
+    ThreadPool pool(threads);
+    const Weights weights(program_, threads);
+    std::vector<float> output(tokens * kRows);
+    const Product product = {.matrix = &weights[matrix_], .output = {output.data(), kRows}};
+    Products(program_, tokens, kernels, pool)
+        .run({&input_[first_token * columns_], static_cast<std::size_t>(columns_)}, tokens, nullptr, {&product, 1});
+    return output;
+  }
+
+  const TensorType type_ = GetParam().type;
+  const int columns_ = is_quantized(type_) ? 768 : 203;
+  test::RandomWeights random_{1};
+  const Matrix matrix_ = random_.matrix(type_, kRows, columns_);
+  std::vector<float> input_ = random_.values(kTokens * columns_, 0, 60);
+  Program program_;
+};
+
+TEST_P(ProductsTest, RepackingLosesNothing) {
+  const Weights weights(program_, 2);
+  std::vector<float> values(columns_);
+  for (int row = 0; row < kRows; ++row) {
+    weights[matrix_].read_row(row, values);
+    ASSERT_EQ(values, dequantized(row)) << "row " << row;
+  }
+}
+
+TEST_P(ProductsTest, MatchesDoublePrecision) {
+  for (const Isa isa : test::tuned_isas()) {
+    const std::vector<float> output = multiply(isa, 2, 0, kTokens);
+    for (int row = 0; row < kRows; ++row) {
+      const std::vector<float> weights = dequantized(row);
+      for (int token = 0; token < kTokens; ++token) {
+        double expected = 0;
+        for (int i = 0; i < columns_; ++i) expected += static_cast<double>(weights[i]) * input_[token * columns_ + i];
+        ASSERT_NEAR(output[token * kRows + row], expected, 1e-3)
+            << isa_name(isa) << ", row " << row << ", token " << token;
+      }
+    }
+  }
+}
+
+TEST_P(ProductsTest, EveryBatchSizeGivesTheSameBits) {
+  input_ = random_.values(kTokens * columns_, 0, 1);
+  for (const Isa isa : test::tuned_isas()) {
+    const std::vector<float> whole = multiply(isa, 1, 0, kTokens);
+    for (int tokens = 1; tokens < 18; ++tokens) {
+      const int first = kTokens - tokens;
+      ASSERT_EQ(multiply(isa, 1 + tokens % 3, first, tokens), std::vector(whole.begin() + first * kRows, whole.end()))
+          << isa_name(isa) << ", " << tokens << " tokens";
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(kTensorTypes),
+                         [](const auto& type) { return std::string(type.param.name); });
+
+}  // namespace
+}  // namespace tickwise::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <random>
+#include <vector>
+
+#include "compute/isa.h"
+#include "program/program.h"
+#include "tickwise/request.h"
+
+namespace tickwise::test {
+
+// The instruction sets of the CPU back end that this processor runs. Throws when there is none.
+std::vector<Isa> tuned_isas();
+
+// Makes random weights, and owns their bytes.
+class RandomWeights {
+ public:
+  explicit RandomWeights(unsigned seed) : random_(seed) {}
+
+  // Quantised types get random codes, so every bit of a block matters. A product keeps its input's magnitude.
+  Matrix matrix(TensorType type, int rows, int columns);
+  std::vector<float> values(int count, float mean, float deviation);
+  std::vector<Token> tokens(int count, int vocabulary);
+
+ private:
+  std::mt19937 random_;
+  std::deque<std::vector<std::byte>> bytes_;
+};
+
+struct Shape {
+  TensorType type = TensorType::F32;
+  int width = 72;
+  int hidden = 100;
+  int heads = 6;
+  int kv_heads = 2;
+  int head_size = 16;
+  int vocabulary = 75;
+  int window = 0;  // Of the first layer.
+};
+
+// Two transformer layers with biases and head norms. The first pairs RoPE by halves, the second by neighbours.
+Program random_program(RandomWeights& weights, const Shape& shape);
+
+}  // namespace tickwise::test
