@@ -5,11 +5,12 @@
 
 namespace tickwise {
 
-// The most that a model may keep resident, in bytes.
+// The most that a model may keep resident, in bytes, with its draft model.
 struct MemoryPlan {
   std::uint64_t weights = 0;
   std::uint64_t kv_pool = 0;
   std::uint64_t scratch = 0;
+  std::uint64_t tokenizer = 0;
 };
 
 // Of a model that is not loaded, only the name is filled.
@@ -32,6 +33,7 @@ struct EngineInfo {
   int threads = 0;
   std::uint64_t memory_budget = 0;    // Bytes.
   std::uint64_t snapshot_memory = 0;  // The part of the budget that is set aside for snapshots.
+  std::uint64_t reserved_memory = 0;  // And the part for requests and for the process itself.
 };
 
 // Summed over the loaded models, as of the last step.

@@ -1,0 +1,115 @@
+#include "engine/reader.h"
+
+#include <algorithm>
+#include <deque>
+#include <limits>
+#include <utility>
+
+#include "engine/answer_text.h"
+
+namespace tickwise {
+namespace {
+
+double mean_logprob(const std::vector<OutputToken>& tokens) {
+  if (tokens.empty()) return -std::numeric_limits<double>::infinity();
+  double sum = 0;
+  for (const OutputToken& token : tokens) sum += token.chosen.logprob;
+  return sum / static_cast<double>(tokens.size());
+}
+
+class Reader final : public Generation {
+ public:
+  Reader(std::shared_ptr<const PreparedRequest> request, std::shared_ptr<Channel> channel)
+      : request_(std::move(request)),
+        channel_(std::move(channel)),
+        answers_(request_->n, AnswerText(*request_)),
+        candidates_(request_->picks_best() ? request_->choices : 0) {}
+
+  ~Reader() override {
+    channel_->on_ready(nullptr);
+    if (!ended_) channel_->cancel();
+  }
+
+  const std::string& model() const override { return request_->model; }
+  std::optional<Event> next() override { return read(true); }
+  std::optional<Event> poll() override { return read(false); }
+  void on_ready(std::function<void()> notify) override { channel_->on_ready(std::move(notify)); }
+  void cancel() override { channel_->cancel(); }
+
+ private:
+  std::optional<Event> read(bool wait) {
+    while (events_.empty() && !ended_) {
+      std::optional<Output> output = channel_->receive(wait);
+      if (!output) break;
+      if (auto* token = std::get_if<OutputToken>(&*output)) {
+        if (request_->picks_best()) {
+          candidates_[token->choice].push_back(std::move(*token));
+        } else {
+          add_delta(token->choice, *token);
+        }
+      } else {
+        end(std::get<Final>(std::move(*output)));
+      }
+    }
+    if (events_.empty()) return std::nullopt;
+    Event event = std::move(events_.front());
+    events_.pop_front();
+    return event;
+  }
+
+  void add_delta(int choice, const OutputToken& token) {
+    std::optional<AnswerText>& answer = answers_[choice];
+    Delta delta{.choice = choice,
+                .text = answer->push(token.chosen.token),
+                .tokens = {token.chosen.token},
+                .finish_reason = token.finish_reason};
+    if (request_->logprobs) {
+      TokenLogprobs& logprobs = delta.logprobs.emplace_back(TokenLogprobs{.chosen = spelled(token.chosen)});
+      for (const ScoredToken& alternative : token.top) logprobs.top.push_back(spelled(alternative));
+    }
+    if (token.finish_reason) {
+      delta.text += answer->finish();
+      answer.reset();
+    }
+    events_.emplace_back(std::move(delta));
+  }
+
+  Logprob spelled(const ScoredToken& scored) const {
+    return {scored.token, std::string(request_->text->tokenizer().bytes(scored.token)), scored.logprob};
+  }
+
+  void end(Final final) {
+    if (request_->picks_best()) {
+      std::ranges::stable_sort(candidates_, std::greater(), mean_logprob);
+      for (int choice = 0; choice < request_->n; ++choice) {
+        for (const OutputToken& token : candidates_[choice]) add_delta(choice, token);
+      }
+      candidates_.clear();
+    }
+    const bool cancelled = final.error && final.error->status() == Status::Cancelled;
+    for (int choice = 0; choice < request_->n; ++choice) {
+      if (!answers_[choice]) continue;
+      events_.emplace_back(Delta{.choice = choice,
+                                 .text = answers_[choice]->finish(),
+                                 .finish_reason = cancelled ? FinishReason::Cancelled : FinishReason::Error});
+    }
+    events_.emplace_back(std::move(final));
+    ended_ = true;
+  }
+
+  std::shared_ptr<const PreparedRequest> request_;
+  std::shared_ptr<Channel> channel_;
+  std::vector<std::optional<AnswerText>> answers_;    // Of the choices that have not finished.
+  std::vector<std::vector<OutputToken>> candidates_;  // With best_of, every choice is held until the end.
+  std::deque<Event> events_;
+  bool ended_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Generation> make_reader(std::shared_ptr<const PreparedRequest> request,
+                                        std::shared_ptr<Channel> channel) {
+  return std::make_unique<Reader>(std::move(request), std::move(channel));
+}
+
+}  // namespace tickwise

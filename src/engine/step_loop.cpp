@@ -1,0 +1,153 @@
+#include "engine/step_loop.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace tickwise {
+
+StepLoop::StepLoop(Runtime& runtime)
+    : max_queue_(runtime.options().max_queue),
+      max_request_bytes_(runtime.budget().for_requests()),
+      stepper_(runtime, real_time),
+      thread_([this] { run(); }) {}
+
+StepLoop::~StepLoop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  doorbell_->ring();
+  thread_.join();
+}
+
+ModelId StepLoop::add_model(const LoadedModel& model) {
+  std::unique_lock lock(mutex_);
+  const ModelId id = next_model_++;
+  std::future<void> done = mail_.joining.emplace_back(Joining{id, &model, WarmUp(model)}).done.get_future();
+  lock.unlock();
+  doorbell_->ring();
+  done.get();
+  lock.lock();
+  open_models_.insert(id);
+  return id;
+}
+
+void StepLoop::remove_model(ModelId model) {
+  std::unique_lock lock(mutex_);
+  open_models_.erase(model);
+  std::future<void> done = mail_.leaving.emplace_back(Leaving{model}).done.get_future();
+  lock.unlock();
+  doorbell_->ring();
+  done.get();
+}
+
+void StepLoop::require_room() const {
+  const std::lock_guard lock(mutex_);
+  require_room_locked();
+}
+
+void StepLoop::require_room_locked() const {
+  if (stats_.requests_waiting >= max_queue_) {
+    throw Error(Status::ResourceExhausted,
+                fmt::format("the queue is full: its limit is {} waiting requests (--max-queue)", max_queue_), {},
+                "queue_full");
+  }
+  if (submitted_bytes_ - ended_bytes_ >= max_request_bytes_) {
+    throw Error(Status::ResourceExhausted,
+                fmt::format("the queue is full: its requests fill their {} of the memory budget (--memory)",
+                            format_size(max_request_bytes_)),
+                {}, "queue_full");
+  }
+}
+
+std::shared_ptr<Channel> StepLoop::submit(ModelId model, std::shared_ptr<const PreparedRequest> request) {
+  auto channel = std::make_shared<Channel>(doorbell_);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!open_models_.contains(model)) fail(Status::Unavailable, "model {} is being unloaded", quote(request->model));
+    require_room_locked();
+    const std::uint64_t bytes = request->bytes();
+    mail_.arrivals.push_back({model, std::move(request), channel});
+    submitted_bytes_ += bytes;
+    ++stats_.requests_submitted;
+    ++stats_.requests_waiting;
+  }
+  doorbell_->ring();
+  return channel;
+}
+
+EngineStats StepLoop::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void StepLoop::run() {
+  while (take_mail()) {
+    const Stepper::Next next = stepper_.step();
+    publish();
+    stepper_.deliver();
+    warm_up_one_batch();
+    release_idle_models();
+    if (next.busy || !joining_.empty()) continue;
+    doorbell_->wait(next.wake_at ? std::optional(to_time_point(*next.wake_at)) : std::nullopt);
+  }
+  shut_down();
+}
+
+// Returns whether to go on.
+bool StepLoop::take_mail() {
+  std::unique_lock lock(mutex_);
+  Mail mail = std::exchange(mail_, {});
+  const bool go_on = !stopping_;
+  lock.unlock();
+  for (Arrival& arrival : mail.arrivals) stepper_.add(std::move(arrival));
+  joining_.splice(joining_.end(), mail.joining);
+  leaving_.splice(leaving_.end(), mail.leaving);
+  return go_on;
+}
+
+void StepLoop::warm_up_one_batch() {
+  if (joining_.empty()) return;
+  Joining& joining = joining_.front();
+  try {
+    if (!joining.warm_up.advance(real_time)) return;
+    stepper_.add_model(joining.id, *joining.model, joining.warm_up.spec());
+    publish();
+    joining.done.set_value();
+  } catch (const std::exception&) {
+    joining.done.set_exception(std::current_exception());
+  }
+  joining_.pop_front();
+}
+
+void StepLoop::release_idle_models() {
+  std::erase_if(leaving_, [&](Leaving& leaving) {
+    if (!stepper_.is_idle(leaving.id)) return false;
+    stepper_.remove_model(leaving.id);
+    publish();
+    leaving.done.set_value();
+    return true;
+  });
+}
+
+void StepLoop::publish() {
+  EngineStats stats = stepper_.stats();
+  const std::lock_guard lock(mutex_);
+  stats.requests_submitted = stats_.requests_submitted;
+  stats.requests_waiting += std::ssize(mail_.arrivals);
+  stats_ = stats;
+  ended_bytes_ = stepper_.ended_bytes();
+}
+
+void StepLoop::shut_down() {
+  stepper_.end_all(Error(Status::Unavailable, "the engine is shutting down"));
+  stepper_.deliver();
+  // With no request left, only pages on their way to the disk make steps.
+  for (Stepper::Next next = stepper_.step(); next.busy || next.wake_at; next = stepper_.step()) {
+    if (!next.busy) std::this_thread::sleep_until(to_time_point(*next.wake_at));
+  }
+}
+
+}  // namespace tickwise

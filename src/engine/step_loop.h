@@ -1,0 +1,84 @@
+#pragma once
+
+#include <future>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "engine/doorbell.h"
+#include "engine/stepper.h"
+#include "engine/warm_up.h"
+
+namespace tickwise {
+
+// The engine's thread, and the door to it. Any thread may call any method. Only the two for models wait for a step.
+class StepLoop {
+ public:
+  explicit StepLoop(Runtime& runtime);
+  // Ends the requests in flight with Status::Unavailable, and writes the snapshots that are still due.
+  ~StepLoop();
+
+  // Warms the model up and opens it to requests. It must live until remove_model has returned, or the loop is gone.
+  ModelId add_model(const LoadedModel& model);
+  // Closes the model to new requests, and waits for those that it has.
+  void remove_model(ModelId model);
+
+  // Throws Status::ResourceExhausted if the queue is full. It lets a caller skip preparing a request in vain.
+  void require_room() const;
+  // Throws that too, and Status::Unavailable if the model has been closed.
+  std::shared_ptr<Channel> submit(ModelId model, std::shared_ptr<const PreparedRequest> request);
+
+  EngineStats stats() const;
+
+ private:
+  struct Joining {
+    ModelId id;
+    const LoadedModel* model;
+    WarmUp warm_up;
+    std::promise<void> done;
+  };
+
+  struct Leaving {
+    ModelId id;
+    std::promise<void> done;
+  };
+
+  struct Mail {
+    std::vector<Arrival> arrivals;
+    std::list<Joining> joining;
+    std::list<Leaving> leaving;
+  };
+
+  void require_room_locked() const;
+  void run();
+  bool take_mail();
+  void warm_up_one_batch();
+  void release_idle_models();
+  void publish();
+  void shut_down();
+
+  const int max_queue_;
+  const std::uint64_t max_request_bytes_;
+  const std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
+
+  mutable std::mutex mutex_;  // Guards this group, and is never held during a step.
+  Mail mail_;
+  std::set<ModelId> open_models_;
+  ModelId next_model_ = 0;
+  bool stopping_ = false;
+  EngineStats stats_;
+  std::uint64_t submitted_bytes_ = 0;
+  std::uint64_t ended_bytes_ = 0;
+
+  // Only the engine's thread touches these.
+  Stepper stepper_;
+  std::list<Joining> joining_;
+  std::list<Leaving> leaving_;
+
+  std::thread thread_;
+};
+
+}  // namespace tickwise

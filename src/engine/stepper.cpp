@@ -1,0 +1,279 @@
+#include "engine/stepper.h"
+
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "engine/draft_model.h"
+#include "engine/page_ops.h"
+
+namespace tickwise {
+namespace {
+
+constexpr std::uint64_t kDefaultDiskCacheBytes = std::uint64_t{16} << 30;
+
+std::unique_ptr<SnapshotStore> make_store(const Runtime& runtime) {
+  const EngineOptions& options = runtime.options();
+  const std::uint64_t memory = runtime.budget().for_snapshots();
+  if (keeps_snapshots_on_disk(options)) {
+    return make_disk_store({options.cache_dir, options.cache_size.value_or(kDefaultDiskCacheBytes), memory});
+  }
+  return takes_snapshots(options.cache_mode) ? make_memory_store(memory) : nullptr;
+}
+
+// Whatever its own status, an exception within a step is no fault of the request's.
+Error engine_fault(const std::exception& cause) {
+  const std::string message = fmt::format("the engine failed: {}", cause.what());
+  log_line(LogLevel::Error, message);
+  return {Status::Unknown, message};
+}
+
+void add_counters(EngineStats& stats, const SchedulerStats& scheduler) {
+  stats.computed_tokens += scheduler.computed_tokens;
+  stats.preemptions += scheduler.preemptions;
+  stats.drafted_tokens += scheduler.drafted_tokens;
+  stats.accepted_tokens += scheduler.accepted_tokens;
+}
+
+}  // namespace
+
+Stepper::Stepper(Runtime& runtime, TimeSource now)
+    : runtime_(runtime), now_(std::move(now)), store_(make_store(runtime)) {
+  start_scheduler();
+}
+
+void Stepper::start_scheduler() {
+  const EngineOptions& options = runtime_.options();
+  // The queue's limit is kept where requests are submitted, so that a refusal need not wait for a step.
+  SchedulerOptions scheduling{.cache_mode = options.cache_mode,
+                              .write_through = keeps_snapshots_on_disk(options),
+                              .max_queue = std::numeric_limits<int>::max()};
+  if (options.latency_target_ms) scheduling.latency_target = *options.latency_target_ms / 1000;
+  scheduler_.emplace(scheduling);
+  if (store_) scheduler_->add_snapshots(store_->labels());
+  for (const auto& [id, model] : models_) scheduler_->add_model(id, model.spec);
+}
+
+void Stepper::add_model(ModelId id, const LoadedModel& model, ModelSpec spec) {
+  scheduler_->add_model(id, spec);
+  models_.emplace(id, Model{&model, std::move(spec)});
+}
+
+bool Stepper::is_idle(ModelId id) const {
+  return models_.at(id).requests == 0 && !scheduler_->has_unsaved_pages(id);
+}
+
+void Stepper::remove_model(ModelId id) {
+  scheduler_->remove_model(id);
+  models_.erase(id);
+}
+
+void Stepper::add(Arrival arrival) {
+  const auto entry = requests_.emplace(next_id_++, Active{std::move(arrival)}).first;
+  Active& active = entry->second;
+  const PreparedRequest& request = *active.request;
+  ++models_.at(active.model).requests;
+  try {
+    active.choices.resize(request.choices);
+    active.unfinished = request.choices;
+    scheduler_->add({.id = entry->first,
+                     .model = active.model,
+                     .prompt = request.prompt,
+                     .max_tokens = request.max_tokens,
+                     .choices = request.choices,
+                     .priority = request.priority,
+                     .caller = request.caller,
+                     .cache_salt = request.cache_salt,
+                     .deadline = request.deadline ? std::optional(to_seconds(*request.deadline)) : std::nullopt},
+                    now_());
+  } catch (const std::exception& cause) {
+    active.error = engine_fault(cause);
+    end(entry, {});
+  }
+}
+
+Stepper::Next Stepper::step() {
+  try {
+    return take_step();
+  } catch (const std::exception& cause) {
+    recover(engine_fault(cause));
+    return {};
+  }
+}
+
+// After an exception from the scheduler itself, nothing that it holds can be trusted.
+void Stepper::recover(const Error& error) {
+  for (auto request = requests_.begin(); request != requests_.end();) {
+    request->second.error = error;
+    request = end(request, {});
+  }
+  add_counters(counted_, scheduler_->stats());
+  start_scheduler();
+}
+
+Stepper::Next Stepper::take_step() {
+  heed_readers();
+  end_finished();
+
+  Plan plan = scheduler_->plan(now_());
+  if (!plan.steps.empty()) {
+    StepResult result;
+    for (ModelStep& step : plan.steps) result.push_back(run(step));
+    scheduler_->commit(plan, result);
+    ++counted_.steps;
+    if (store_) scheduler_->forget_snapshots(store_->take_dropped());
+    offer_drafts(plan);
+  }
+  for (const RequestId id : plan.expired) {
+    requests_.at(id).error = Error(Status::DeadlineExceeded, "the request ran past its timeout", "timeout");
+  }
+  end_finished();
+  return {.busy = !plan.steps.empty() || !plan.expired.empty(), .wake_at = plan.wake_at};
+}
+
+void Stepper::heed_readers() {
+  for (auto& [id, active] : requests_) {
+    if (active.channel->cancelled()) {
+      active.error = Error(Status::Cancelled, "the request was cancelled");
+    } else if (active.channel->full() != active.paused) {
+      active.paused = !active.paused;
+      scheduler_->set_paused(id, active.paused);
+    }
+  }
+}
+
+ModelStepResult Stepper::run(ModelStep& step) {
+  const LoadedModel& model = *models_.at(step.model).loaded;
+  ModelStepResult result{.page_ops = std::vector(step.page_ops.size(), PageOpResult{PageOpStatus::Failed})};
+  try {
+    run_page_ops(step.page_ops, *model.network.backend, store_.get(), now_, result.page_ops);
+    if (model.draft) result.draft_runs = run_draft_model(step, *model.draft, model.text->tokenizer().size(), now_);
+    if (step.work.empty()) return result;
+
+    const double start = now_();
+    Batch batch;
+    batch.reserve(step.work.size());
+    for (const Work& work : step.work) batch.push_back(work.segment());
+    sample(step, model.network.backend->run(batch), result);
+    result.seconds = now_() - start;
+  } catch (const std::exception& cause) {
+    result.failed = true;
+    const Error error = engine_fault(cause);
+    for (const Work& work : step.work) requests_.at(work.sequence.request).error = error;
+  }
+  return result;
+}
+
+void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepResult& result) {
+  struct Draw {
+    std::size_t work;
+    Active* active;
+    std::span<float> logits;
+    std::vector<OutputToken> output;
+    std::optional<Error> error;
+  };
+  const LoadedModel& model = *models_.at(step.model).loaded;
+  std::vector<Draw> draws;
+  for (std::size_t index = 0; index < step.work.size(); ++index) {
+    const Work& work = step.work[index];
+    const std::size_t values = static_cast<std::size_t>(work.logit_rows) * model.network.vocabulary;
+    if (values > 0) draws.push_back({index, &requests_.at(work.sequence.request), logits.first(values)});
+    logits = logits.subspan(values);
+  }
+
+  const bool look_up = runtime_.options().speculate != Speculation::Off && !model.draft;
+  runtime_.device().pool().parallel_for(static_cast<int>(draws.size()), [&](int index, int /*thread*/) {
+    Draw& draw = draws[index];
+    const Work& work = step.work[draw.work];
+    try {
+      std::unique_ptr<Choice>& choice = draw.active->choices[work.sequence.choice];
+      if (!choice) choice = std::make_unique<Choice>(*draw.active->request, work.sequence.choice, look_up);
+      choice->advance(draw.logits, std::span(work.tokens).last(work.draft_tokens), draw.output);
+    } catch (const std::exception& cause) {
+      draw.error = engine_fault(cause);
+    }
+  });
+
+  result.work.resize(step.work.size());
+  for (Draw& draw : draws) {
+    WorkResult& done = result.work[draw.work];
+    Active& active = *draw.active;
+    done.finished = draw.error || draw.output.back().finish_reason;
+    for (OutputToken& token : draw.output) {
+      done.tokens.push_back(token.chosen.token);
+      active.unsent.push_back(std::move(token));
+    }
+    active.generated += static_cast<int>(draw.output.size());
+    counted_.generated_tokens += std::ssize(draw.output);
+    if (draw.error) {
+      // A bad row ends only its own request. This stands for the draw that failed; a last token is never computed.
+      done.tokens.push_back(0);
+      active.error = std::move(draw.error);
+    }
+    if (done.finished) {
+      active.choices[step.work[draw.work].sequence.choice].reset();
+      --active.unfinished;
+    }
+  }
+}
+
+void Stepper::offer_drafts(const Plan& plan) {
+  for (const ModelStep& step : plan.steps) {
+    for (const Work& work : step.work) {
+      const Choice* choice = requests_.at(work.sequence.request).choices[work.sequence.choice].get();
+      if (work.logit_rows == 0 || choice == nullptr || choice->guesses().empty()) continue;
+      scheduler_->offer_draft(work.sequence, choice->guesses());
+    }
+  }
+}
+
+void Stepper::end_all(const Error& error) {
+  for (auto& [id, active] : requests_) active.error = error;
+  end_finished();
+}
+
+void Stepper::end_finished() {
+  for (auto request = requests_.begin(); request != requests_.end();) {
+    const bool over = request->second.error || request->second.unfinished == 0;
+    request = over ? end(request, scheduler_->remove(request->first)) : std::next(request);
+  }
+}
+
+// The one place where a request ends.
+Stepper::Requests::iterator Stepper::end(Requests::iterator request, const RequestReport& report) {
+  Active& active = request->second;
+  Final final{.usage = {.prompt_tokens = static_cast<int>(active.request->prompt.size()),
+                        .cached_tokens = report.cached_tokens,
+                        .completion_tokens = active.generated,
+                        .truncated_tokens = active.request->truncated_tokens},
+              .error = std::move(active.error)};
+  --models_.at(active.model).requests;
+  ++counted_.requests_ended;
+  ended_bytes_ += active.request->bytes();
+  ended_.emplace_back(std::move(active), std::move(final));
+  return requests_.erase(request);
+}
+
+void Stepper::deliver() {
+  for (auto& [id, active] : requests_) active.channel->send(active.unsent);
+  for (auto& [active, final] : ended_) {
+    active.channel->send(active.unsent);
+    active.channel->close(std::move(final));
+  }
+  ended_.clear();
+}
+
+EngineStats Stepper::stats() const {
+  const SchedulerStats scheduler = scheduler_->stats();
+  EngineStats stats = counted_;
+  add_counters(stats, scheduler);
+  stats.requests_waiting = scheduler.requests_waiting;
+  stats.requests_running = scheduler.requests_running;
+  stats.pages_free = scheduler.pages.free;
+  stats.pages_in_use = scheduler.pages.in_use;
+  stats.pages_cached = scheduler.pages.cached;
+  return stats;
+}
+
+}  // namespace tickwise

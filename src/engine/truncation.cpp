@@ -1,0 +1,97 @@
+#include "engine/truncation.h"
+
+#include <algorithm>
+
+#include "base/memory.h"
+
+namespace tickwise {
+namespace {
+
+// About what a template puts around a message. It also covers the tokens that form anew at a cut.
+constexpr std::size_t kMessageOverhead = 8;
+
+std::vector<Token> encode_content(const Tokenizer& tokenizer, const std::string& content) {
+  if (content.empty()) return {};
+  return tokenizer.encode({.text = content, .untrusted = {{0, content.size()}}}, false);
+}
+
+bool is_system(const Message& message) {
+  return message.role == "system" || message.role == "developer";
+}
+
+}  // namespace
+
+Truncation::Truncation(int context, std::optional<int> max_tokens)
+    : limit_(context - std::clamp(max_tokens.value_or(context / 8), 1, std::max(1, context / 2))),
+      step_(std::max(1, context / 4)) {}
+
+// Whole steps, unless that would leave nothing.
+std::size_t Truncation::to_drop(std::size_t excess, std::size_t available) const {
+  const std::size_t steps = round_up(excess, step_);
+  return steps < available ? steps : excess;
+}
+
+std::vector<Token> Truncation::of_tokens(const Tokenizer& tokenizer, std::span<const Token> tokens) const {
+  const std::size_t head = limit_ > 1 && tokenizer.is_control(tokens.front()) ? 1 : 0;
+  const auto tail = tokens.subspan(head + to_drop(tokens.size() - limit_, tokens.size() - head));
+  std::vector<Token> kept(tokens.begin(), tokens.begin() + head);
+  kept.insert(kept.end(), tail.begin(), tail.end());
+  return kept;
+}
+
+// The messages at which the shortened chat may resume: the first user turn past each step, and the last user turn.
+// All but the last depend only on the messages before them.
+std::vector<std::size_t> Truncation::cuts(const Tokenizer& tokenizer, const Chat& chat, std::size_t first_turn) const {
+  std::vector<std::size_t> cuts;
+  std::size_t last_turn = first_turn;
+  std::size_t dropped = 0;
+  std::size_t next_step = step_;
+  for (std::size_t index = first_turn; index < chat.messages.size(); ++index) {
+    if (chat.messages[index].role == "user") {
+      last_turn = index;
+      if (dropped >= next_step) {
+        cuts.push_back(index);
+        next_step = round_up(dropped + 1, step_);
+      }
+    }
+    dropped += encode_content(tokenizer, chat.messages[index].content).size() + kMessageOverhead;
+  }
+  if (cuts.empty() || cuts.back() != last_turn) cuts.push_back(last_turn);
+  return cuts;
+}
+
+std::vector<Token> Truncation::of_chat(const ModelText& text, const Chat& chat) const {
+  const Tokenizer& tokenizer = text.tokenizer();
+  const auto turns = std::ranges::find_if_not(chat.messages, is_system);
+  const std::size_t first_turn = turns - chat.messages.begin();
+  const auto resumed_at = [&](std::size_t cut) {
+    Chat shorter{.messages = {chat.messages.begin(), turns}, .add_generation_prompt = chat.add_generation_prompt};
+    shorter.messages.insert(shorter.messages.end(), chat.messages.begin() + cut, chat.messages.end());
+    return shorter;
+  };
+  const auto encode = [&](const Chat& shorter) { return tokenizer.encode(text.render(shorter), false); };
+
+  // Each cut drops at least a step, so only the last few can fit: look at those, newest first.
+  const std::vector<std::size_t> candidates = cuts(tokenizer, chat, first_turn);
+  Chat last_turn = resumed_at(candidates.back());
+  std::vector<Token> tokens = encode(last_turn);
+  if (fits(tokens)) {
+    for (auto cut = candidates.rbegin() + 1; cut != candidates.rend(); ++cut) {
+      std::vector<Token> longer = encode(resumed_at(*cut));
+      if (!fits(longer)) break;
+      tokens = std::move(longer);
+    }
+    return tokens;
+  }
+
+  const auto longest = std::ranges::max_element(last_turn.messages.begin() + first_turn, last_turn.messages.end(), {},
+                                                [](const Message& message) { return message.content.size(); });
+  if (longest == last_turn.messages.end()) return tokens;
+  const std::vector<Token> content = encode_content(tokenizer, longest->content);
+  const std::size_t excess = tokens.size() - limit_ + kMessageOverhead;
+  if (excess >= content.size()) return tokens;
+  longest->content = tokenizer.decode(std::span(content).subspan(to_drop(excess, content.size())));
+  return encode(last_turn);
+}
+
+}  // namespace tickwise

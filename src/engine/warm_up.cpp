@@ -1,0 +1,58 @@
+#include "engine/warm_up.h"
+
+#include <algorithm>
+#include <array>
+
+namespace tickwise {
+namespace {
+
+struct Round {
+  int tokens;
+  int logit_rows;
+};
+
+// The first pays for page faults and waking threads, and is not recorded.
+constexpr Round kRounds[] = {{1, 1}, {1, 1}, {4, 4}, {8, 8}, {kPageTokens, 1}};
+
+// A slow model skips the larger rounds; the cost model goes on learning from real steps.
+constexpr double kMostSeconds = 1;
+
+ExecutorSpec spec_of(const Network& network) {
+  return {.pages = network.limits.pages,
+          .max_tokens = network.limits.max_tokens,
+          .max_logit_rows = network.limits.max_logit_rows,
+          .page_bytes = network.backend->page_bytes(),
+          .cost = network.cost};
+}
+
+Timing time_round(const Network& network, Round round, const TimeSource& now) {
+  const std::array<Token, kPageTokens> tokens{};
+  const PageId page = 0;
+  const int count = std::min(round.tokens, network.limits.max_tokens);
+  const int rows = std::min({round.logit_rows, count, network.limits.max_logit_rows});
+  const Batch batch = {{std::span(tokens).first(count), 0, rows, {&page, 1}}};
+  const double start = now();
+  network.backend->run(batch);
+  return {shape_of(batch), now() - start};
+}
+
+}  // namespace
+
+WarmUp::WarmUp(const LoadedModel& model)
+    : model_(model), spec_{.target = spec_of(model.network), .fingerprint = model.fingerprint} {
+  if (model.draft) spec_.draft = spec_of(*model.draft);
+}
+
+bool WarmUp::advance(const TimeSource& now) {
+  const auto run = [&](const Network& network, ExecutorSpec& spec) {
+    const Timing timing = time_round(network, kRounds[round_], now);
+    spent_ += timing.seconds;
+    if (round_ > 0) spec.warm_up.push_back(timing);
+  };
+  run(model_.network, spec_.target);
+  if (model_.draft) run(*model_.draft, *spec_.draft);
+  ++round_;
+  return round_ == std::size(kRounds) || (round_ > 1 && spent_ > kMostSeconds);
+}
+
+}  // namespace tickwise

@@ -1,0 +1,33 @@
+#include "runtime/fingerprint.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+#include <iterator>
+
+#include "base/error.h"
+
+namespace tickwise {
+
+std::string model_fingerprint(const ModelFiles& files, Quantization quantize, KvType kv_type, Isa isa) {
+  std::string summary = fmt::format("{} {} {} {}", kNumericsVersion, static_cast<int>(quantize),
+                                    static_cast<int>(kv_type), isa_name(isa));
+  // A GGUF file holds its own configuration.
+  if (files.format == ModelFormat::HuggingFace) summary += json::serialize(files.metadata);
+  constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
+  for (const auto& file : files.weight_files) {
+    for (std::span<const std::byte> rest = file->bytes(); !rest.empty();) {
+      const std::span<const std::byte> piece = rest.first(std::min(rest.size(), kPieceBytes));
+      const XXH128_hash_t hash = XXH3_128bits(piece.data(), piece.size());
+      fmt::format_to(std::back_inserter(summary), " {:x}.{:x}", hash.high64, hash.low64);
+      file->release(piece);
+      rest = rest.subspan(piece.size());
+    }
+    file->release(file->bytes());  // The kernel also maps the neighbours of a page that is read.
+  }
+  const XXH128_hash_t hash = XXH3_128bits(summary.data(), summary.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+}  // namespace tickwise

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "formats/model_files.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+#include "tickwise/options.h"
+
+namespace tickwise {
+
+// The side of a model that callers' threads use. Immutable, and it may outlive the weights.
+class ModelText {
+ public:
+  // Refuses a template or a sampling default in `options` that is faulty. The model's own only cost a warning.
+  ModelText(const ModelFiles& files, const ModelOptions& options);
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  const Sampling& sampling_defaults() const { return sampling_defaults_; }
+  bool has_chat_template() const { return chat_template_.has_value(); }
+
+  // Refuses when the model has no template that works.
+  MarkedText render(const Chat& chat) const;
+
+ private:
+  std::unique_ptr<const Tokenizer> tokenizer_;
+  Sampling sampling_defaults_;
+  std::optional<ChatTemplate> chat_template_;
+  std::string template_fault_ = "the model has no chat template";
+};
+
+// Refuses a draft model whose tokens do not mean what the target's do.
+void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft);
+
+}  // namespace tickwise

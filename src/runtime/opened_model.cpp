@@ -1,0 +1,69 @@
+#include "runtime/opened_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/error.h"
+#include "base/memory.h"
+
+namespace tickwise {
+namespace {
+
+// Each type's share of the parameters, largest first.
+std::string tensor_type_shares(const Program& program) {
+  std::map<TensorType, double> values;
+  double total = 0;
+  for (const Matrix* matrix : distinct_matrices(program)) {
+    const double count = static_cast<double>(matrix->rows()) * matrix->columns();
+    values[matrix->type] += count;
+    total += count;
+  }
+  std::vector<std::pair<TensorType, double>> shares(values.begin(), values.end());
+  std::ranges::stable_sort(shares, std::greater(), &std::pair<TensorType, double>::second);
+  std::string text;
+  for (const auto& [type, count] : shares) {
+    text += fmt::format("{}{} {}%", text.empty() ? "" : ", ", type_info(type).name, std::lround(100 * count / total));
+  }
+  return text;
+}
+
+}  // namespace
+
+OpenedModel::OpenedModel(const std::filesystem::path& path, Quantization quantize)
+    : files(open_model_files(path)), model(build_model(files, quantize)) {}
+
+BackendOptions batch_limits(const Program& program, KvType kv_type, std::optional<int> max_step_tokens) {
+  // Products are at full speed well before 1,024 rows. Logits are the largest scratch: keep them to 64 MiB.
+  constexpr int kStepTokens = 1024;
+  constexpr int kLogitValues = 16 << 20;
+  const int tokens = max_step_tokens.value_or(kStepTokens);
+  const int logit_rows = std::min(tokens, std::clamp(kLogitValues / program.vocabulary(), 16, 256));
+  return {.max_tokens = tokens, .max_logit_rows = logit_rows, .kv_type = kv_type};
+}
+
+void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device) {
+  // Scratch may grow with the longest sequence that the pool can hold.
+  limits.pages = divide_up(demand.max_context.value_or(demand.own_context), kPageTokens);
+  const BackendFootprint footprint = device.footprint(program, limits);
+  demand.weights += footprint.weights;
+  demand.scratch += footprint.scratch;
+  demand.per_page += footprint.per_page;
+}
+
+ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotment& allotment) {
+  return {.name = demand.name,
+          .architecture = model.architecture,
+          .tensor_types = tensor_type_shares(model.program),
+          .parameters = cost_of(model.program).parameters,
+          .layers = model.layers,
+          .vocabulary = model.program.vocabulary(),
+          .max_context = allotment.context,
+          .kv_tokens = std::int64_t{allotment.pages} * kPageTokens,
+          .memory = {.weights = demand.weights,
+                     .kv_pool = allotment.pages * demand.per_page,
+                     .scratch = demand.scratch,
+                     .tokenizer = demand.tokenizer}};
+}
+
+}  // namespace tickwise

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/device.h"
+#include "runtime/memory_budget.h"
+#include "runtime/model_text.h"
+#include "tickwise/options.h"
+#include "tickwise/stats.h"
+
+namespace tickwise {
+
+// A back end with the limits that it was made for.
+struct Network {
+  std::unique_ptr<Backend> backend;
+  BackendOptions limits;
+  ProgramCost cost;
+  int vocabulary = 0;  // The width of a row of logits, which may be padded past the tokenizer's size.
+};
+
+struct LoadedModel {
+  ModelInfo info;
+  Allotment allotment;
+  std::shared_ptr<const ModelText> text;
+  Network network;
+  std::optional<Network> draft;
+  std::string fingerprint;  // Of its content where snapshots go to disk, and else unique to this load.
+};
+
+// Loads the configured models onto one device, within one memory budget. One thread at a time calls it.
+// Models are known by their index in EngineOptions::models.
+class Runtime {
+ public:
+  // Checks the options, and finds, downloads and measures the models that are to be loaded at start.
+  explicit Runtime(EngineOptions options);
+
+  const EngineOptions& options() const { return options_; }
+  Device& device() { return device_; }
+  const MemoryBudget& budget() const { return budget_; }
+
+  // What load() would give, without reading the weights.
+  ModelInfo inspect(std::size_t index);
+  LoadedModel load(std::size_t index);
+  void unload(std::size_t index, LoadedModel model);
+
+ private:
+  struct Entry {
+    std::filesystem::path path;
+    std::filesystem::path draft_path;
+    std::optional<MemoryDemand> demand;  // Unknown for a model that has not been downloaded.
+    bool loaded = false;
+    bool promised = false;  // It is to be loaded at start, and has not been yet.
+  };
+
+  void measure(std::size_t index);
+  Allotment allot(std::size_t index) const;
+  void set_aside_snapshot_memory();
+  LoadedModel read(std::size_t index, const Allotment& allotment);
+
+  EngineOptions options_;
+  Device device_;
+  MemoryBudget budget_;
+  std::vector<Entry> entries_;
+};
+
+bool takes_snapshots(CacheMode mode);
+bool keeps_snapshots_on_disk(const EngineOptions& options);
+
+}  // namespace tickwise
