@@ -21,13 +21,14 @@ struct Case {
   double tolerance = 1e-3;  // Of the logits' root mean square error, relative to their own.
 };
 
-// Activations are rounded to 8 bits for these, which the reference does not do.
+// Activations are rounded to 8 bits for these, which the reference does not do. Over nine products that comes to
+// about 1.6% with blocks of 32 and 3% with blocks of 256, and twice that is allowed. ProductsTest is the exact check.
 Case quantized(TensorType type) {
   return {std::string(type_info(type).name),
           {.type = type, .width = 256, .hidden = 256, .heads = 4, .kv_heads = 1, .head_size = 64},
           KvType::F16,
           40,
-          0.04};
+          type_info(type).block_values == 32 ? 0.032 : 0.06};
 }
 
 const Case kCases[] = {
