@@ -21,7 +21,8 @@ class ChatTemplate {
   ChatTemplate(std::string_view source, std::string_view bos_text, std::string_view eos_text);
   ~ChatTemplate();
 
-  // `developer` acts as `system`, and leading system messages merge. Refuses what the template raises.
+  // `developer` acts as `system`, and leading system messages merge. One that the template would refuse or drop
+  // becomes part of a user turn. Refusals, also of what the template raises, name the field "messages".
   MarkedText render(const Chat& chat) const;
 
  private:
