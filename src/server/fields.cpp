@@ -1,0 +1,128 @@
+#include "server/fields.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace tickwise::server {
+namespace {
+
+[[noreturn]] void refuse_type(const json::value& value, std::string_view field, std::string_view expected) {
+  const std::string_view found = value.is_object()   ? "an object"
+                                 : value.is_array()  ? "an array"
+                                 : value.is_string() ? "a string"
+                                 : value.is_bool()   ? "a boolean"
+                                 : value.is_null()   ? "null"
+                                                     : "a number";
+  refuse_field(field, "expected {}, not {}", expected, found);
+}
+
+// Some clients hold every number as a float, and send 5.0 for 5.
+double as_whole_number(const json::value& value, std::string_view field) {
+  if (!value.is_number()) refuse_type(value, field, "an integer");
+  const auto number = value.to_number<double>();
+  if (!std::isfinite(number) || number != std::floor(number))
+    refuse_field(field, "expected an integer, not {}", number);
+  return number;
+}
+
+}  // namespace
+
+json::value parse_body(std::string_view body) {
+  if (!is_valid_utf8(body)) refuse("the request body is not valid UTF-8");
+  json::value value = parse_json(body);
+  if (!value.is_object()) refuse("the request body must be a JSON object");
+  return value;
+}
+
+Fields::Fields(const json::value& object, std::string path)
+    : object_(&as_object(object, path)), path_(std::move(path)) {}
+
+std::string Fields::path_of(std::string_view name) const {
+  return path_.empty() ? std::string(name) : fmt::format("{}.{}", path_, name);
+}
+
+const json::value* Fields::find(std::string_view name) const {
+  const json::value* value = object_->if_contains(name);
+  return value != nullptr && !value->is_null() ? value : nullptr;
+}
+
+const json::value& Fields::require(std::string_view name) const {
+  const json::value* value = find(name);
+  if (value == nullptr) refuse_field(path_of(name), "is required");
+  return *value;
+}
+
+std::optional<bool> Fields::boolean(std::string_view name) const {
+  const json::value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_bool()) refuse_type(*value, path_of(name), "true or false");
+  return value->get_bool();
+}
+
+std::optional<int> Fields::integer(std::string_view name, int least, int most) const {
+  const json::value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  const double given = as_whole_number(*value, path_of(name));
+  const auto number =
+      static_cast<int>(std::clamp<double>(given, std::numeric_limits<int>::min(), std::numeric_limits<int>::max()));
+  if (number < least) refuse_field(path_of(name), "must be at least {}, not {}", least, given);
+  if (number > most) refuse_field(path_of(name), "must be at most {}, not {}", most, given);
+  return number;
+}
+
+std::optional<float> Fields::number(std::string_view name) const {
+  const json::value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  return as_number(*value, path_of(name));
+}
+
+std::optional<std::string_view> Fields::string(std::string_view name) const {
+  const json::value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  return as_string(*value, path_of(name));
+}
+
+std::optional<Fields> Fields::object(std::string_view name) const {
+  const json::value* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  return Fields(*value, path_of(name));
+}
+
+float as_number(const json::value& value, std::string_view field) {
+  if (!value.is_number()) refuse_type(value, field, "a number");
+  const auto number = value.to_number<double>();
+  if (!(std::abs(number) <= std::numeric_limits<float>::max())) refuse_field(field, "the number is too large");
+  return static_cast<float>(number);
+}
+
+std::string_view as_string(const json::value& value, std::string_view field) {
+  if (!value.is_string()) refuse_type(value, field, "a string");
+  return value.get_string();
+}
+
+const json::array& as_array(const json::value& value, std::string_view field) {
+  if (!value.is_array()) refuse_type(value, field, "an array");
+  return value.get_array();
+}
+
+const json::object& as_object(const json::value& value, std::string_view field) {
+  if (!value.is_object()) refuse_type(value, field, "an object");
+  return value.get_object();
+}
+
+std::vector<Token> as_tokens(const json::value& value, std::string_view field) {
+  const json::array& items = as_array(value, field);
+  std::vector<Token> tokens;
+  tokens.reserve(items.size());
+  for (const json::value& item : items) {
+    const double id = as_whole_number(item, field);
+    if (id < 0 || id > std::numeric_limits<Token>::max()) refuse_field(field, "{} is not a token id", id);
+    tokens.push_back(static_cast<Token>(id));
+  }
+  return tokens;
+}
+
+}  // namespace tickwise::server

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "tickwise/request.h"
+
+namespace tickwise::server {
+
+// A request's body, which must be a JSON object in UTF-8.
+json::value parse_body(std::string_view body);
+
+// Typed access to a JSON object of a request. A null field counts as absent, and every refusal names the field.
+// It refers to the value, as do the views that it returns.
+class Fields {
+ public:
+  // `path` names the object within the body, such as "messages[2]".
+  explicit Fields(const json::value& object, std::string path = {});
+
+  std::string path_of(std::string_view name) const;
+
+  const json::value* find(std::string_view name) const;
+  const json::value& require(std::string_view name) const;
+
+  std::optional<bool> boolean(std::string_view name) const;
+  // A whole number beyond the range of int counts as the nearest int.
+  std::optional<int> integer(std::string_view name, int least = std::numeric_limits<int>::min(),
+                             int most = std::numeric_limits<int>::max()) const;
+  std::optional<float> number(std::string_view name) const;
+  std::optional<std::string_view> string(std::string_view name) const;
+  std::optional<Fields> object(std::string_view name) const;
+
+ private:
+  const json::object* object_;
+  std::string path_;
+};
+
+// Each refuses a value of another type in the name of `field`.
+float as_number(const json::value& value, std::string_view field);
+std::string_view as_string(const json::value& value, std::string_view field);
+const json::array& as_array(const json::value& value, std::string_view field);
+const json::object& as_object(const json::value& value, std::string_view field);
+std::vector<Token> as_tokens(const json::value& value, std::string_view field);
+
+}  // namespace tickwise::server

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "server/http/handler.h"
+#include "tickwise/engine.h"
+
+namespace tickwise::server {
+
+// An answer that is not streamed is held whole, and logprobs times choices can make it gigabytes.
+inline constexpr std::size_t kMaxUnstreamedBytes = 64U << 20;
+
+// How one dialect spells one generation, streamed or whole. It runs on the I/O thread, so it encodes as it goes.
+class AnswerWriter {
+ public:
+  virtual ~AnswerWriter() = default;
+
+  virtual bool streams() const = 0;
+
+  // Each returns the bytes to send now, which may be none. A writer that does not stream returns all at the end.
+  virtual std::string add(const Delta& delta) = 0;
+  virtual std::string finish(const Usage& usage) = 0;
+
+  // What add() has kept back so far.
+  virtual std::size_t held_bytes() const { return 0; }
+
+  // Ends a stream whose status has already gone out.
+  virtual std::string stream_error(const Error& error) const = 0;
+};
+
+// Answers with a generation's events. The status waits for the first bytes, so an early error still gets its own.
+std::unique_ptr<http::Answer> answer_with(std::unique_ptr<Generation> generation, std::unique_ptr<AnswerWriter> writer,
+                                          http::Wake wake);
+
+}  // namespace tickwise::server

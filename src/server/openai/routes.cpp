@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <array>
+#include <boost/json/serialize.hpp>
+#include <ctime>
+
+#include "server/openai/requests.h"
+#include "server/openai/writers.h"
+#include "server/responses.h"
+#include "server/route.h"
+
+namespace tickwise::server::openai {
+namespace {
+
+Reply generate(const Call& call, Endpoint endpoint, ParsedRequest parsed) {
+  Request& request = parsed.request;
+  request.model = call.model(request.model);
+  request.caller = call.key.caller;
+  auto writer = make_writer({endpoint, request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
+                            request.model);
+  return answer_with(call.engine.submit(std::move(request)), std::move(writer), call.wake);
+}
+
+Reply chat_completions(const Call& call) {
+  ParsedRequest parsed = parse_chat_request(Fields(parse_body(call.body)));
+  return generate(call, Endpoint::Chat, std::move(parsed));
+}
+
+Reply completions(const Call& call) {
+  ParsedRequest parsed = parse_completion_request(Fields(parse_body(call.body)));
+  return generate(call, Endpoint::Completion, std::move(parsed));
+}
+
+json::object describe(const ModelInfo& model) {
+  static const std::time_t first_listed = std::time(nullptr);  // Model files carry no date.
+  return {{"id", json::string_view(model.name)},
+          {"object", "model"},
+          {"created", first_listed},
+          {"owned_by", "tickwise"},
+          {"loaded", model.loaded},
+          {"max_model_len", model.loaded ? json::value(model.max_context) : json::value()}};
+}
+
+Reply list_models(const Call& call) {
+  json::array data;
+  for (const ModelInfo& model : call.engine.models()) {
+    if (call.key.may_use(model.name)) data.emplace_back(describe(model));
+  }
+  return json_response(json::serialize(json::object{{"object", "list"}, {"data", std::move(data)}}));
+}
+
+Reply retrieve_model(const Call& call) {
+  for (const ModelInfo& model : call.engine.models()) {
+    if (model.name == call.path_rest && call.key.may_use(model.name)) {
+      return json_response(json::serialize(describe(model)));
+    }
+  }
+  refuse_unknown_model(call.path_rest);
+}
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"POST", "/v1/chat/completions", Access::Metered, chat_completions},
+    {"POST", "/v1/completions", Access::Metered, completions},
+    {"GET", "/v1/models", Access::AnyKey, list_models},
+    {"GET", "/v1/models/*", Access::AnyKey, retrieve_model},
+});
+
+}  // namespace
+
+std::span<const Route> routes() {
+  return kRoutes;
+}
+
+bool is_known_path(std::string_view path) {
+  constexpr auto kResources = std::to_array<std::string_view>(
+      {"assistants", "audio", "batches", "chat/completions", "containers", "conversations", "embeddings", "evals",
+       "files", "fine_tuning", "images", "moderations", "realtime", "responses", "threads", "uploads", "vector_stores",
+       "videos"});
+  if (!path.starts_with("/v1/")) return false;
+  path.remove_prefix(4);
+  return std::ranges::any_of(kResources, [&](std::string_view name) {
+    return path.starts_with(name) && (path.size() == name.size() || path[name.size()] == '/');
+  });
+}
+
+}  // namespace tickwise::server::openai

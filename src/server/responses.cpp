@@ -1,0 +1,79 @@
+#include "server/responses.h"
+
+#include <boost/json/serialize.hpp>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/utf8.h"
+
+namespace tickwise::server {
+namespace {
+
+int http_status(const Error& error) {
+  switch (error.status()) {
+    case Status::InvalidArgument:
+      return error.code() == "model_not_found" ? 404 : 400;
+    case Status::Unauthenticated:
+      return 401;
+    case Status::ResourceExhausted:
+      return 429;
+    case Status::Unimplemented:
+      return 501;
+    case Status::Cancelled:  // Not by the client, which would not be here to read it.
+    case Status::Unavailable:
+      return 503;
+    case Status::DeadlineExceeded:
+      return 504;
+    case Status::Ok:
+    case Status::Unknown:
+      break;
+  }
+  return 500;
+}
+
+std::string_view error_type(int status) {
+  if (status == 401) return "authentication_error";
+  if (status == 403) return "permission_error";
+  if (status == 429) return "rate_limit_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
+
+std::string string_or_null(std::string_view text) {
+  return text.empty() ? "null" : json_string(text);
+}
+
+}  // namespace
+
+Error as_error(const std::exception& exception) {
+  if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
+  return {Status::Unknown, fmt::format("internal error: {}", exception.what())};
+}
+
+http::Response error_response(const http::Refusal& refusal, std::string_view field) {
+  http::Response response = json_response(
+      fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})", json_string(refusal.message),
+                  error_type(refusal.status), string_or_null(field), string_or_null(refusal.code)),
+      refusal.status);
+  if (refusal.status == 401) response.headers.push_back({"WWW-Authenticate", "Bearer"});
+  if (refusal.status == 429 || refusal.status == 503) {
+    response.headers.push_back({"Retry-After", std::to_string(refusal.retry_seconds)});
+  }
+  return response;
+}
+
+http::Response error_response(const Error& error) {
+  const int status = http_status(error);
+  if (status == 500) write_log(LogLevel::Error, "a request failed: {}", error.what());
+  const std::string code = error.code().empty() ? http::lower_case(status_name(error.status())) : error.code();
+  return error_response({status, code, error.what()}, error.field());
+}
+
+std::string json_string(std::string_view text) {
+  return json::serialize(json::string_view(repair_utf8(text)));
+}
+
+http::Response json_response(std::string body, int status) {
+  return {status, {{"Content-Type", "application/json"}}, std::move(body)};
+}
+
+}  // namespace tickwise::server

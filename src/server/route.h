@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "server/api_keys.h"
+#include "server/http/handler.h"
+#include "tickwise/engine.h"
+
+// To add a route, write a function of a Call and put it in the table at the end of its file.
+namespace tickwise::server {
+
+// A request that has passed the access checks.
+struct Call {
+  Engine& engine;
+  const ApiKey& key;
+  const http::RequestHead& head;
+  std::string_view path_rest;  // What the "*" in the route's path matched.
+  std::string_view body;
+  http::Wake wake;
+
+  // The name of the configured model that this request gets. To a key, a model that it may not use does not exist.
+  std::string model(std::string_view requested) const;
+};
+
+[[noreturn]] void refuse_unknown_model(std::string_view name);
+
+using Reply = std::variant<http::Response, std::unique_ptr<http::Answer>>;
+
+enum class Access {
+  Public,
+  AnyKey,
+  Metered,  // Any key, and the request counts towards its rate limit.
+  Admin,
+};
+
+enum class Pace {
+  Instant,  // Runs on the I/O thread, so it answers however busy the workers are. It must never wait.
+  Normal,
+  Slow,  // May take minutes, and runs apart from the rest.
+};
+
+struct Route {
+  std::string_view method;  // GET serves HEAD too.
+  std::string_view path;    // A final "*" matches any rest.
+  Access access;
+  Reply (*handle)(const Call&);  // An Error that it throws becomes the response.
+  Pace pace = Pace::Normal;
+};
+
+std::span<const Route> native_routes();
+
+namespace openai {
+
+std::span<const Route> routes();
+
+// Whether the path belongs to OpenAI's API, built here or not.
+bool is_known_path(std::string_view path);
+
+}  // namespace openai
+
+}  // namespace tickwise::server

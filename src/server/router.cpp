@@ -1,0 +1,141 @@
+#include "server/router.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "server/responses.h"
+
+namespace tickwise::server {
+namespace {
+
+constexpr std::size_t kLargeBodyBytes = 128 << 10;
+
+// What the route's "*" matches, or nothing if the path is not the route's.
+std::optional<std::string_view> match(const Route& route, std::string_view path) {
+  if (!route.path.ends_with('*')) return path == route.path ? std::optional<std::string_view>("") : std::nullopt;
+  const std::string_view prefix = route.path.substr(0, route.path.size() - 1);
+  if (!path.starts_with(prefix)) return std::nullopt;
+  return path.substr(prefix.size());
+}
+
+std::string_view bearer_token(const http::RequestHead& head) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view value = head.header("authorization").value_or("");
+  if (http::lower_case(value.substr(0, kScheme.size())) != kScheme) return {};
+  return value.substr(std::min(value.find_first_not_of(' ', kScheme.size()), value.size()));
+}
+
+void warn_of_unknown_models(const ApiKey& key, const std::vector<ModelInfo>& models) {
+  if (!key.models) return;
+  for (const std::string& name : *key.models) {
+    if (std::ranges::find(models, name, &ModelInfo::name) != models.end()) continue;
+    write_log(LogLevel::Warning, "the key {} lists the model {}, which is not configured", quote(key.caller.name),
+              quote(name));
+  }
+}
+
+}  // namespace
+
+Router::Router(ApiKeys keys, OriginPolicy origins)
+    : keys_(std::move(keys)), anonymous_{.admin = keys_.empty()}, origins_(std::move(origins)) {
+  for (const auto table : {native_routes(), openai::routes()})
+    routes_.insert(routes_.end(), table.begin(), table.end());
+}
+
+void Router::serve(std::shared_ptr<Engine> engine) {
+  for (const ApiKey& key : keys_.all()) warn_of_unknown_models(key, engine->models());
+  engine_ = std::move(engine);
+  serving_ = true;
+}
+
+void Router::drain() {
+  draining_ = true;
+}
+
+std::variant<http::Response, http::Responder> Router::admit(const http::RequestHead& head) {
+  if (const auto refusal = origins_.check(head)) return error_response(*refusal);
+  if (auto response = origins_.preflight(head)) return std::move(*response);
+
+  const Route* route = find_route(head);
+  ApiKey* key = route != nullptr && route->access == Access::Public ? &anonymous_ : authenticate(head);
+  if (key == nullptr) {
+    return error_response({401, "invalid_api_key",
+                           bearer_token(head).empty() ? "an API key is required, as \"Authorization: Bearer KEY\""
+                                                      : "the API key is not valid"});
+  }
+  if (route == nullptr) return explain_missing_route(head);
+  if (const auto refusal = check_call(*route, *key)) return error_response(*refusal);
+  return [this, route, key, head](std::shared_ptr<const http::Body> body, http::Wake wake) {
+    return dispatch(*route, *key, head, std::move(body), std::move(wake));
+  };
+}
+
+http::Response Router::explain(const http::RequestHead&, const http::Refusal& refusal) {
+  return error_response(refusal);
+}
+
+http::Headers Router::common_headers(const http::RequestHead& head) {
+  return origins_.cors_headers(head);
+}
+
+const Route* Router::find_route(const http::RequestHead& head) const {
+  const std::string_view method = head.method == "HEAD" ? "GET" : std::string_view(head.method);
+  for (const Route& route : routes_) {
+    if (route.method == method && match(route, head.path)) return &route;
+  }
+  return nullptr;
+}
+
+http::Response Router::explain_missing_route(const http::RequestHead& head) const {
+  std::string allowed;
+  for (const Route& route : routes_) {
+    if (!match(route, head.path)) continue;
+    allowed += fmt::format("{}{}", allowed.empty() ? "" : ", ", route.method == "GET" ? "GET, HEAD" : route.method);
+  }
+  if (!allowed.empty()) {
+    http::Response response = error_response(
+        {405, "method_not_allowed", fmt::format("{} takes {}, not {}", quote(head.path), allowed, quote(head.method))});
+    response.headers.push_back({"Allow", allowed});
+    return response;
+  }
+  if (openai::is_known_path(head.path)) {
+    return error_response(Error(Status::Unimplemented, fmt::format("{} is not implemented", quote(head.path))));
+  }
+  return error_response({404, "unknown_url", fmt::format("there is no route {}", quote(head.path))});
+}
+
+ApiKey* Router::authenticate(const http::RequestHead& head) {
+  return keys_.empty() ? &anonymous_ : keys_.find(bearer_token(head));
+}
+
+std::optional<http::Refusal> Router::check_call(const Route& route, ApiKey& key) const {
+  if (route.access == Access::Admin && !key.admin) {
+    return http::Refusal{403, "admin_required", fmt::format("{} needs an admin key", route.path)};
+  }
+  if (draining_) return http::Refusal{503, "draining", "the server is draining: it takes no new requests"};
+  if (!serving_) return http::Refusal{503, "loading", "the server is loading its model"};
+  if (route.access != Access::Metered || !key.rate_limit) return std::nullopt;
+  const int wait_seconds = key.rate_limit->take(Clock::now());
+  if (wait_seconds == 0) return std::nullopt;
+  return http::Refusal{429, "rate_limit_exceeded",
+                       fmt::format("this key is at its limit of {} requests per minute", key.rate_limit->per_minute()),
+                       wait_seconds};
+}
+
+std::unique_ptr<http::Answer> Router::dispatch(const Route& route, const ApiKey& key, const http::RequestHead& head,
+                                               std::shared_ptr<const http::Body> body, http::Wake wake) {
+  Workers& workers = route.pace == Pace::Slow                 ? slow_routes_
+                     : body->bytes().size() > kLargeBodyBytes ? large_bodies_
+                                                              : small_bodies_;
+  auto work = [this, &route, &key, head, body = std::move(body), wake]() -> Reply {
+    try {
+      return route.handle({*engine_, key, head, *match(route, head.path), body->bytes(), wake});
+    } catch (const std::exception& exception) {
+      return error_response(as_error(exception));
+    }
+  };
+  return route.pace == Pace::Instant ? answer_now(work()) : workers.run(std::move(work), std::move(wake));
+}
+
+}  // namespace tickwise::server
