@@ -5,6 +5,8 @@
 
 namespace tickwise {
 
+inline constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
 constexpr std::size_t round_up(std::size_t value, std::size_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }

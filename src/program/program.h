@@ -39,8 +39,9 @@ struct Rope {
   // Which two of a head's values turn together: i and i + half (transformers), or 2i and 2i + 1 (Llama in GGUF).
   enum class Pairing { Halves, Adjacent };
   Pairing pairing = Pairing::Halves;
-  std::vector<float> frequencies;  // Radians per position, one for each pair. The angle is their F32 product.
-  float scale = 1;                 // Multiplies cos and sin (YaRN).
+  std::vector<float>
+      frequencies;  // Radians per position, one for each pair: a multiple of 8. The angle is their F32 product.
+  float scale = 1;  // Multiplies cos and sin (YaRN).
 };
 
 // The state that an attention layer keeps in each page. Several Attention ops may read one.

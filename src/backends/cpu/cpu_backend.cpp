@@ -82,6 +82,7 @@ class CpuBackend final : public Backend {
     std::copy_n(kv_.page(page).data(), page_bytes(), bytes.data());
   }
   void write_page(PageId page, std::span<const std::byte> bytes) override {
+    kv_.make_resident({&page, 1}, pool_);
     std::copy_n(bytes.data(), page_bytes(), kv_.page(page).data());
   }
   void copy_page(PageId from, PageId to) override { write_page(to, kv_.page(from)); }
@@ -93,6 +94,7 @@ class CpuBackend final : public Backend {
     rows_.clear();
     tokens_.clear();
     logit_rows_.clear();
+    written_pages_.clear();
     for (int index = 0; index < std::ssize(batch); ++index) {
       const Segment& segment = batch[index];
       const auto count = static_cast<int>(segment.tokens.size());
@@ -100,8 +102,10 @@ class CpuBackend final : public Backend {
         if (i >= count - segment.logit_rows) logit_rows_.push_back(row_count());
         rows_.push_back({segment.first_position + i, segment.pages.data(), index});
         tokens_.push_back(segment.tokens[i]);
+        written_pages_.push_back(segment.pages[rows_.back().position / kPageTokens]);
       }
     }
+    kv_.make_resident(written_pages_, pool_);
     attention_.set_rows(rows_);
   }
 
@@ -170,6 +174,7 @@ class CpuBackend final : public Backend {
   std::vector<RowPlace> rows_;
   std::vector<Token> tokens_;
   std::vector<int> logit_rows_;
+  std::vector<PageId> written_pages_;
   std::vector<Product> targets_;
 };
 

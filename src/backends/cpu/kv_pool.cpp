@@ -17,6 +17,20 @@ KvPool::KvPool(const Program& program, KvType type, int pages) {
   // An odd number of heads, or one head's parts of all pages would compete for the same few cache sets.
   page_stride_ = head_bytes == 0 ? 0 : (divide_up(page_bytes_, head_bytes) | 1) * head_bytes;
   memory_ = Buffer(pages * page_stride_);
+  resident_.resize(divide_up(memory_.size(), kHugePageBytes));
+}
+
+void KvPool::make_resident(std::span<const PageId> pages, ThreadPool& pool) {
+  std::vector<std::size_t> fresh;
+  for (const PageId page : pages) {
+    const std::size_t end = divide_up(page * page_stride_ + page_bytes_, kHugePageBytes);
+    for (std::size_t index = page * page_stride_ / kHugePageBytes; index < end; ++index) {
+      if (!resident_[index]) fresh.push_back(index);
+      resident_[index] = true;
+    }
+  }
+  pool.parallel_for(static_cast<int>(fresh.size()),
+                    [&](int index, int /*thread*/) { memory_.data()[fresh[index] * kHugePageBytes] = std::byte{0}; });
 }
 
 KvHead KvPool::head(int state, int kv_head) const {

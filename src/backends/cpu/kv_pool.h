@@ -6,6 +6,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "base/memory.h"
+#include "compute/thread_pool.h"
 #include "program/program.h"
 #include "tickwise/options.h"
 
@@ -21,6 +22,10 @@ class KvPool {
   std::span<std::byte> page(PageId id) const { return {memory_.data() + id * page_stride_, page_bytes_}; }
   KvHead head(int state, int kv_head) const;
 
+  // Faults in the pages that were never used, on all threads. Left to the first write, every thread would wait for
+  // the same fault, and in a virtual machine a fresh huge page can take milliseconds.
+  void make_resident(std::span<const PageId> pages, ThreadPool& pool);
+
  private:
   struct StateLayout {
     std::size_t offset;
@@ -32,6 +37,7 @@ class KvPool {
   std::size_t page_bytes_ = 0;
   std::size_t page_stride_ = 0;
   Buffer memory_;
+  std::vector<bool> resident_;  // For each huge page of memory_.
 };
 
 }  // namespace tickwise::cpu

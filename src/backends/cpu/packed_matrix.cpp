@@ -7,6 +7,7 @@
 
 #include "base/float16.h"
 #include "base/memory.h"
+#include "compute/vector/math.h"
 #include "formats/blocks.h"
 
 namespace tickwise::cpu {
@@ -36,14 +37,14 @@ template <class T>
 void pack_group(const std::uint32_t* steps, int row, typename T::Group& group) {
   const auto put = [row](CodeStep& to, std::uint32_t word) { std::memcpy(to + 4 * row, &word, sizeof word); };
   if constexpr (T::kBits == 8) {
-    for (int step = 0; step < T::kGroupSteps; ++step) put(group.low[step], steps[step] ^ 0x80808080);
+    TICKWISE_EACH(step, T::kGroupSteps) put(group.low[step], steps[step] ^ 0x80808080);
   } else {
     constexpr std::uint32_t kLow = 0x0F0F0F0F;
-    for (int step = 0; step < T::kGroupSteps; step += 2)
-      put(group.low[step / 2], (steps[step] & kLow) | (steps[step + 1] & kLow) << 4);
+    TICKWISE_EACH(pair, T::kGroupSteps / 2)
+      put(group.low[pair], (steps[2 * pair] & kLow) | (steps[2 * pair + 1] & kLow) << 4);
     if constexpr (T::kHighBits > 0) {
       std::uint32_t high = 0;
-      for (int step = 0; step < T::kGroupSteps; ++step) high |= (steps[step] >> 4 & kLow) << step * T::kHighBits;
+      TICKWISE_EACH(step, T::kGroupSteps) high |= (steps[step] >> 4 & kLow) << step * T::kHighBits;
       put(group.high.at[0], high);
     }
   }
@@ -58,7 +59,7 @@ void pack_block(const Block& block, int row, T& tile) {
   } else {
     unpack_codes(block, reinterpret_cast<std::uint8_t*>(steps));
   }
-  for (int group = 0; group < T::kGroups; ++group) {
+  TICKWISE_EACH(group, T::kGroups) {
     pack_group<T>(steps + group * T::kGroupSteps, row, tile.groups[group]);
     if constexpr (T::kHasMinimum) {
       const ScaleAndMinimum pair = group_scale(block.scales, group);
@@ -80,11 +81,12 @@ void pack_row(const std::byte* stored, int columns, int block, int row, Tile<Typ
     pack_block(reinterpret_cast<const typename Stored<Type>::Block*>(stored)[block], row, tile);
   } else {
     constexpr std::size_t kSize = sizeof tile.values[0][0][0];
-    const int first = block * T::kColumns;
-    for (int column = 0; column < std::min(T::kColumns, columns - first); ++column) {
-      std::memcpy(&tile.values[column / T::kTogether][row][column % T::kTogether], stored + (first + column) * kSize,
-                  kSize);
-    }
+    constexpr std::size_t kLaneBytes = kSize * T::kTogether;
+    const int count = std::min(T::kColumns, columns - block * T::kColumns);
+    const std::byte* from = stored + block * T::kColumns * kSize;
+    const int lanes = count / T::kTogether;
+    for (int lane = 0; lane < lanes; ++lane) std::memcpy(tile.values[lane][row], from + lane * kLaneBytes, kLaneBytes);
+    if (count % T::kTogether != 0) std::memcpy(tile.values[lanes][row], from + lanes * kLaneBytes, kSize);
   }
 }
 

@@ -19,16 +19,22 @@ void rms_norm(const float* input, const float* weight, int count, float epsilon,
   for (int i = whole; i < count; ++i) output[i] = input[i] * factor * weight[i];
 }
 
-// Left to the compiler's vectoriser, which changes no bits here.
+using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+
+// `pairs` is a multiple of 8, so this takes 8 at a time whatever the lanes.
 template <class V, bool Adjacent>
-void rotate(float* __restrict head, const float* __restrict cosines, const float* __restrict sines, int pairs) {
-  for (std::ptrdiff_t i = 0; i < pairs; ++i) {
-    float& first = head[Adjacent ? 2 * i : i];
-    float& second = head[Adjacent ? 2 * i + 1 : i + pairs];
-    const float x = first;
-    const float y = second;
-    first = __builtin_fmaf(x, cosines[i], -y * sines[i]);
-    second = __builtin_fmaf(y, cosines[i], x * sines[i]);
+void rotate(float* head, const float* cosines, const float* sines, int pairs) {
+  for (int i = 0; i < pairs; i += 8) {
+    auto* first = reinterpret_cast<Eight*>(head + (Adjacent ? 2 * i : i));
+    auto* second = reinterpret_cast<Eight*>(head + (Adjacent ? 2 * i + 8 : i + pairs));
+    const Eight x = Adjacent ? __builtin_shufflevector(*first, *second, 0, 2, 4, 6, 8, 10, 12, 14) : *first;
+    const Eight y = Adjacent ? __builtin_shufflevector(*first, *second, 1, 3, 5, 7, 9, 11, 13, 15) : *second;
+    const Eight cosine = *reinterpret_cast<const Eight*>(cosines + i);
+    const Eight sine = *reinterpret_cast<const Eight*>(sines + i);
+    const Eight new_x = x * cosine - y * sine;
+    const Eight new_y = y * cosine + x * sine;
+    *first = Adjacent ? __builtin_shufflevector(new_x, new_y, 0, 8, 1, 9, 2, 10, 3, 11) : new_x;
+    *second = Adjacent ? __builtin_shufflevector(new_x, new_y, 4, 12, 5, 13, 6, 14, 7, 15) : new_y;
   }
 }
 
