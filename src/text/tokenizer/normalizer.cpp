@@ -106,7 +106,10 @@ void rewrite(std::string_view text, const Normalizer::Compose& step, Rewriter& r
     if (end - begin == 1) continue;
     const std::string_view part = text.substr(begin, end - begin);
     const std::string composed = compose(part, step.compatibility);
-    if (composed != part) rewriter.replace(begin, end, composed);
+    if (composed == part) continue;
+    // Replace only what changed, or the end of a marker would share the distrust of the text that follows it.
+    const std::size_t same = std::ranges::mismatch(part.substr(0, part.size() - 1), composed).in2 - composed.begin();
+    rewriter.replace(begin + same, end, std::string_view(composed).substr(same));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "text/tokenizer/pipeline.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -48,21 +49,22 @@ void encode_around(const AddedTokenFinder& finder, const MarkedText& text, std::
 class PipelineTokenizer final : public Tokenizer {
  public:
   explicit PipelineTokenizer(Pipeline pipeline) : pipeline_(std::move(pipeline)), control_(size()) {
-    std::vector<bool> is_added(size());
+    std::map<Token, std::string> added_pieces;
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken& token : std::exchange(pipeline_.added, {})) {
-      is_added[token.id] = true;
       control_[token.id] = token.special;
       if (token.normalized) token.content = pipeline_.normalizer.apply({repair_utf8(token.content), {}}).text;
-      max_token_bytes_ = std::max(max_token_bytes_, token.content.size());
+      added_pieces[token.id] = token.content;
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
     raw_finder_ = AddedTokenFinder(std::move(raw));
     normalized_finder_ = AddedTokenFinder(std::move(normalized));
     for (Token token = 0; token < size(); ++token) {
-      const std::string_view piece = pipeline_.vocabulary->piece(token);
-      bytes_.push_back(piece_bytes(pipeline_.decoder, piece, is_added[token]));
+      const auto added = added_pieces.find(token);
+      const bool is_added = added != added_pieces.end();
+      const std::string_view piece = is_added ? added->second : pipeline_.vocabulary->piece(token);
+      bytes_.push_back(piece_bytes(pipeline_.decoder, piece, is_added));
       // A space mark in a piece also stands for itself, which is longer than a space.
       max_token_bytes_ = std::max(max_token_bytes_, (pipeline_.decoder.visible_bytes ? bytes_[token] : piece).size());
     }

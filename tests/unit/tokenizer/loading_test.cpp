@@ -1,0 +1,166 @@
+#include <gmock/gmock.h>
+
+#include <boost/json/serialize.hpp>
+#include <random>
+
+#include "base/utf8.h"
+#include "samples.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace tickwise::test {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::UnorderedElementsAre;
+
+std::unique_ptr<Tokenizer> load_json(const json::object& file) {
+  const TempDir folder;
+  folder.write("tokenizer.json", json::serialize(file));
+  return load_folder(folder.path());
+}
+
+json::object with(json::object object, std::string_view key, std::string_view value) {
+  object[key] = parse_json(value);
+  return object;
+}
+
+std::vector<std::string> end_spellings(const Tokenizer& tokenizer) {
+  std::vector<std::string> spellings;
+  for (const Token token : tokenizer.end_tokens()) spellings.emplace_back(tokenizer.bytes(token));
+  return spellings;
+}
+
+constexpr std::string_view kSmallFile = R"({"model": {"type": "BPE", "merges": [],
+  "vocab": {"a": 0, "<a>": 1, "<b>": 2, "<c>": 3, "<d>": 4, "<e>": 5, "<f>": 6, "<|eot_id|>": 7}}})";
+
+TEST(EndTokens, ComeFromEveryFileOfAFolder) {
+  const TempDir folder;
+  folder.write("tokenizer.json", kSmallFile);
+  folder.write("generation_config.json", R"({"eos_token_id": [2, 3, 99, -1]})");
+  folder.write("tokenizer_config.json", "\xEF\xBB\xBF{\"eos_token\": {\"content\": \"<d>\"},\r\n\"bos_token\": null}");
+  folder.write("special_tokens_map.json", R"({"eos_token": "<e>"})");
+  const auto tokenizer = load_folder(folder.path(), {{"eos_token_id", 1}});
+  EXPECT_THAT(end_spellings(*tokenizer), ElementsAre("<a>", "<b>", "<c>", "<d>", "<e>", "<|eot_id|>"));
+  EXPECT_EQ(tokenizer->eos_text(), "<d>");
+  EXPECT_EQ(tokenizer->bos_text(), "");
+  EXPECT_TRUE(tokenizer->is_control(4));
+  EXPECT_FALSE(tokenizer->is_control(6));
+}
+
+TEST(EndTokens, ComeFromGgufKeysAndKnownSpellings) {
+  json::object metadata = style_as_gguf("llama2");
+  metadata["tokenizer.ggml.eos_token_id"] = 2;
+  metadata["tokenizer.ggml.eot_token_id"] = 1;
+  metadata["tokenizer.ggml.eom_token_id"] = 0;
+  EXPECT_THAT(end_spellings(*load_gguf(metadata)), ElementsAre("<unk>", "<s>", "</s>", "<|im_end|>"));
+  EXPECT_THAT(end_spellings(*load_real("phi-3")), UnorderedElementsAre("<|endoftext|>", "<|end|>"));
+}
+
+TEST(TokenizerConfig, CanAskForABosAndAddTokens) {
+  const TempDir folder;
+  folder.write("tokenizer.json", kSmallFile);
+  folder.write("tokenizer_config.json", R"({"add_bos_token": true, "bos_token": "<a>",
+    "added_tokens_decoder": {"9": {"content": "<new>", "special": true}}})");
+  const auto tokenizer = load_folder(folder.path());
+  EXPECT_THAT(encode(*tokenizer, "a<new>", true), ElementsAre(1, 0, 9));
+  EXPECT_THAT(encode(*tokenizer, "<a>a", true), ElementsAre(1, 0));
+  EXPECT_EQ(tokenizer->size(), 10);
+}
+
+TEST(GgufTokenizer, ObeysItsFlags) {
+  const json::object metadata = style_as_gguf("llama2");
+  EXPECT_THAT(encode(*load_gguf(with(metadata, "tokenizer.ggml.add_bos_token", "false")), "", true), IsEmpty());
+  EXPECT_THAT(encode(*load_gguf(with(metadata, "tokenizer.ggml.bos_token_id", "4294967295")), "", true), IsEmpty());
+  const auto tokenizer = load_gguf(with(metadata, "tokenizer.ggml.add_space_prefix", "false"));
+  EXPECT_EQ(tokenizer->bytes(encode(*tokenizer, "7")[0]), "7");
+  EXPECT_EQ(tokenizer->decode(encode(*tokenizer, " 7")), " 7");
+}
+
+TEST(TokenizerFile, IsRefusedWithTheNameOfWhatIsUnknown) {
+  const json::object file = style_json("qwen2");
+  const auto error = [&](std::string_view key, std::string_view value) {
+    return error_of([&] { load_json(with(file, key, value)); });
+  };
+  using ::testing::HasSubstr;
+  EXPECT_THAT(error("normalizer", R"({"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Nmt"}]})"),
+              ::testing::ContainsRegex("tokenizer.json: the normalizer .Nmt."));
+  EXPECT_THAT(error("pre_tokenizer", R"({"type": "UnicodeScripts"})"), HasSubstr("UnicodeScripts"));
+  EXPECT_THAT(error("decoder", R"({"type": "CTC"})"), HasSubstr("CTC"));
+  EXPECT_THAT(error("post_processor", R"({"type": "BertProcessing"})"), HasSubstr("BertProcessing"));
+  EXPECT_THAT(error("model", R"({"type": "Unigram", "vocab": []})"), HasSubstr("Unigram"));
+  EXPECT_THAT(error("version", R"("7.0")"), HasSubstr("7.0"));
+  EXPECT_THAT(error("model", R"({"merges": [], "end_of_word_suffix": "</w>"})"), HasSubstr("end_of_word_suffix"));
+  EXPECT_THAT(error("model", R"({"vocab": {"a": 0}, "merges": ["a a"]})"), HasSubstr("not in the vocabulary"));
+  EXPECT_THAT(error("model", R"({"vocab": {"a": 9000000000}, "merges": []})"), HasSubstr("must be an integer"));
+  EXPECT_THAT(error("model", R"({"vocab": {"a": 0, "b": 0}, "merges": []})"), HasSubstr("two tokens have the id 0"));
+  EXPECT_THAT(error("pre_tokenizer", R"({"type": "Split", "pattern": {"Regex": "(a"}})"), HasSubstr("is not valid"));
+  EXPECT_REFUSED(load_folder(TempDir().path()), "tokenizer.json");
+}
+
+TEST(GgufTokenizer, IsRefusedWithTheNameOfWhatIsUnknown) {
+  const json::object metadata = style_as_gguf("qwen2", "qwen2");
+  EXPECT_REFUSED(load_gguf(with(metadata, "tokenizer.ggml.pre", R"("novel-bpe")")), "novel-bpe");
+  EXPECT_REFUSED(load_gguf(with(metadata, "tokenizer.ggml.model", R"("rwkv")")), "rwkv");
+  EXPECT_REFUSED(load_gguf(with(metadata, "tokenizer.ggml.eos_token_id", "99999")), "eos_token_id");
+  EXPECT_REFUSED(load_gguf(with(metadata, "tokenizer.ggml.token_type", "[1]")), "one entry per token");
+  EXPECT_REFUSED(load_gguf({}), "model.gguf: tokenizer.ggml.model is missing");
+}
+
+TEST(TokenizerFile, MayHaveAPatternThatRepeatsAGroupOrNeverEnds) {
+  const auto with_pattern = [](const std::string& pattern) {
+    return load_json(with(parse_json(kSmallFile).as_object(), "pre_tokenizer",
+                          R"({"type": "Split", "pattern": {"Regex": ")" + pattern + "\"}}"));
+  };
+  EXPECT_EQ(encode(*with_pattern("(?:a|bc)+"), std::string(200'000, 'a')).size(), 200'000);
+  EXPECT_EQ(encode(*with_pattern("b*"), "aéa").size(), 2);
+  EXPECT_REFUSED(encode(*with_pattern("(a|aa)+$"), std::string(100, 'a') + "b"), "cannot split this text");
+}
+
+// Replaces one value, at a random depth, with one of another type or size.
+void damage(json::object& root, std::mt19937& random) {
+  static const json::array replacements = parse_json(R"([null, true, -1, 0, 1, 700, 99999, 1e30, 0.5, "", " ", "a b",
+    "Sequence", "ByteLevel", "Metaspace", "<0x41>", "(", [], [[]], ["a", 1], {}, {"type": "Split"}])")
+                                              .as_array();
+  json::value* value = &(root.begin() + random() % root.size())->value();
+  while (random() % 6 != 0) {
+    if (value->is_object() && !value->get_object().empty()) {
+      value = &(value->get_object().begin() + random() % value->get_object().size())->value();
+    } else if (value->is_array() && !value->get_array().empty()) {
+      value = &value->get_array()[random() % value->get_array().size()];
+    }
+  }
+  *value = replacements[random() % replacements.size()];
+}
+
+TEST(DamagedTokenizer, IsRefusedOrWorks) {
+  std::mt19937 random(3);
+  const std::vector<std::pair<json::object, bool>> originals = {{style_json("all-steps"), false},
+                                                                {style_json("llama2-flags"), false},
+                                                                {style_json("metaspace-unknown"), false},
+                                                                {style_as_gguf("qwen2", "qwen2"), true},
+                                                                {style_as_gguf("llama2"), true}};
+  int refused = 0;
+  constexpr int kRounds = 600;
+  for (int round = 0; round < kRounds; ++round) {
+    auto [file, is_gguf] = originals[round % originals.size()];
+    damage(file, random);
+    std::unique_ptr<Tokenizer> tokenizer;
+    try {
+      tokenizer = is_gguf ? load_gguf(file) : load_json(file);
+    } catch (const Error& error) {
+      EXPECT_EQ(error.status(), Status::InvalidArgument);
+      ++refused;
+      continue;
+    }
+    EXPECT_TRUE(
+        is_valid_utf8(tokenizer->decode(encode(*tokenizer, "<s> the 中文🦜 [MASK] a b\xFF</think>", true))));
+    EXPECT_NO_THROW(tokenizer->decode(tokenizer->end_tokens()));
+  }
+  EXPECT_GT(refused, kRounds / 10);
+  EXPECT_LT(refused, kRounds * 9 / 10);
+}
+
+}  // namespace
+}  // namespace tickwise::test

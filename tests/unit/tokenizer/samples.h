@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer.h"
+
+namespace tickwise::test {
+
+// The tokenizers that tests/oracle/tokenizer_ids.py records.
+inline constexpr std::array kStyles = {"smollm2",  "llama2", "llama2-flags", "metaspace", "metaspace-unknown",
+                                       "llama3",   "qwen2",  "tekken",       "gpt-4o",    "deepseek-v3",
+                                       "all-steps"};
+
+std::unique_ptr<Tokenizer> load_folder(const std::filesystem::path& folder, json::object config = {});
+std::unique_ptr<Tokenizer> load_gguf(json::object metadata);
+std::unique_ptr<Tokenizer> load_style(const std::string& style);
+// One of llama.cpp's real vocabularies.
+std::unique_ptr<Tokenizer> load_real(const std::string& name);
+
+json::object style_json(const std::string& style);
+// A style's vocabulary under GGUF's keys: byte-level with that `pre`, or without one SentencePiece.
+json::object style_as_gguf(const std::string& style, std::string_view pre = {});
+
+std::vector<std::string> recorded_texts();
+
+inline std::vector<Token> encode(const Tokenizer& tokenizer, std::string text, bool add_special_tokens = false) {
+  return tokenizer.encode({std::move(text), {}}, add_special_tokens);
+}
+
+}  // namespace tickwise::test
