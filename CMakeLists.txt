@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tickwise VERSION 0.1.0 LANGUAGES CXX)
 
 option(TICKWISE_TESTS "Build the unit tests" ON)
+option(TICKWISE_FUZZ "Build the libFuzzer programs (needs Clang)" OFF)
 set(TICKWISE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
 
 include(cmake/Compiler.cmake)
@@ -13,4 +14,8 @@ add_subdirectory(src)
 if(TICKWISE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+endif()
+
+if(TICKWISE_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -17,6 +17,10 @@ if(TICKWISE_SANITIZE)
   add_link_options(-fsanitize=${TICKWISE_SANITIZE})
 endif()
 
+if(TICKWISE_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let checkouts in different folders share their objects.
