@@ -1,0 +1,59 @@
+MODEL ?=
+ARGS ?=
+SECONDS_EACH ?= 60
+
+PYTHON := .venv/bin/python
+
+.PHONY: help run build test test-data lint format sanitize soak fuzz oracle clean venv
+# The goals share apt's lock and the build folder. Each is parallel within itself.
+.NOTPARALLEL:
+
+help: ## Show these goals
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+run: build ## Serve MODEL (default: SmolLM2-360M-Instruct), with the flags in ARGS
+	@exec build/tickwise serve $(or $(MODEL),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
+
+build: ## Build build/tickwise
+	@scripts/packages.sh build
+	@scripts/build.sh release tickwise
+
+test: ## Run the unit tests, the end-to-end tests and 30 seconds of soak
+	@scripts/packages.sh build unit python e2e
+	@$(MAKE) --no-print-directory test-data
+	@scripts/build.sh release all
+	ctest --test-dir build --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest
+
+test-data: venv ## Download the model, vocabularies and templates that the tests read
+	@$(PYTHON) scripts/fetch_test_data.py
+
+lint: venv ## Check format, types, includes and clang-tidy's findings
+	@scripts/packages.sh build unit format lint
+	@scripts/lint.sh
+
+format: venv ## Format the C++ and Python sources
+	@scripts/packages.sh format
+	@scripts/lint.sh --format
+
+sanitize: test-data ## Run the unit tests under ASan and UBSan, and the threaded ones under TSan
+	@scripts/packages.sh build unit
+	@scripts/sanitize.sh
+
+soak: build venv ## Drive 200 mixed clients for ten minutes; takes MODEL, and the driver's flags in ARGS
+	$(PYTHON) tests/e2e/soak.py $(MODEL) $(ARGS)
+
+fuzz: ## Fuzz each parser for SECONDS_EACH (default 60)
+	@scripts/packages.sh build unit fuzz
+	@scripts/fuzz.sh $(SECONDS_EACH) $(ARGS)
+
+oracle: test-data ## Record tests/fixtures anew from transformers and llama.cpp (installs torch)
+	@scripts/packages.sh build
+	@scripts/oracle.sh
+
+clean: ## Remove the build folder and the virtual environment
+	rm -rf build .venv
+
+venv:
+	@scripts/packages.sh python
+	@scripts/venv.sh .venv requirements/test.txt

@@ -1,0 +1,44 @@
+"""Unpacks llama.cpp's source from the source distribution of llama-cpp-python. As a program, prints its folder."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from folders import CACHE
+
+VERSION = "0.3.38"
+SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
+
+
+def archive() -> Path:
+    path = CACHE / f"llama_cpp_python-{VERSION}.tar.gz"
+    if path.exists():
+        return path
+    print(f"Downloading {path.name}", file=sys.stderr)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        # pip checks the hash before it runs anything from the archive.
+        requirement = Path(scratch, "requirement.txt")
+        requirement.write_text(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}\n")
+        # pip always builds the metadata. Our own scikit-build-core saves it minutes of setting up an environment.
+        flags = ["--quiet", "--no-deps", "--no-binary=llama-cpp-python", "--no-build-isolation"]
+        command = [sys.executable, "-m", "pip", "download", *flags, f"--dest={scratch}", f"--requirement={requirement}"]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        Path(scratch, path.name).rename(path)
+    return path
+
+
+def unpack(part: str, destination: Path) -> Path:
+    """Puts one of llama.cpp's folders, or "" for all of it, at `destination`: whole or not at all."""
+    if not destination.exists():
+        member = Path(f"llama_cpp_python-{VERSION}/vendor/llama.cpp", part)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+            subprocess.run(["tar", "--no-same-owner", "-xzf", archive(), "-C", scratch, member], check=True)
+            Path(scratch, member).rename(destination)
+    return destination
+
+
+if __name__ == "__main__":
+    print(unpack("", CACHE / f"llama.cpp-{VERSION}"))

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs what is missing of these groups of Debian packages. Usage: packages.sh GROUP...
+source "$(dirname "$0")/common.sh"
+
+declare -A groups=(
+  [build]="g++ cmake ninja-build pkgconf ccache mold ca-certificates libboost1.81-dev libboost-json1.81-dev libssl-dev
+           libcurl4-openssl-dev libcli11-dev libfmt-dev libspdlog-dev libpcre2-dev libutf8proc-dev libxxhash-dev
+           libtomlplusplus-dev"
+  [unit]="libgtest-dev libgmock-dev"
+  [python]="python3-venv ca-certificates"
+  [e2e]="curl openssl"
+  [format]="clang-format"
+  [lint]="clang-tidy shellcheck"
+  [fuzz]="clang libclang-rt-dev"
+)
+wanted=()
+for group in "$@"; do
+  read -rd '' -a members <<<"${groups[$group]}" || true
+  wanted+=("${members[@]}")
+done
+
+if ! grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
+  echo "This is not Debian 12, so nothing is installed. Your system needs its equivalents of: ${wanted[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+  status=$(dpkg-query --show --showformat='${db:Status-Abbrev}' "$package" 2>/dev/null || true)
+  [[ $status == ?i* || " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+done
+((${#missing[@]})) || exit 0
+
+as_root=()
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo)
+fi
+echo "Installing Debian packages: ${missing[*]}"
+apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+# One broken source in the machine's list need not stop us: the next command says if a package cannot be had.
+"${apt[@]}" update || true
+"${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
