@@ -13,18 +13,13 @@ struct StepShape {
   std::int64_t positions_read = 0;  // Each segment reads its sequence's keys and values from memory once.
   std::int64_t attended = 0;        // Pairs of a token and a position that it attends to.
 
-  void add_segment(int first_position, int count, int rows) {
+  // Adds a segment, or with a `sign` of -1 takes it away.
+  void add_segment(int first_position, int count, int rows, int sign = 1) {
     if (count == 0) return;
-    positions_read += first_position;
-    extend_segment(first_position, count, rows);
-  }
-
-  // Lengthens the segment that ends before `position`.
-  void extend_segment(int position, int count, int rows) {
-    tokens += count;
-    logit_rows += rows;
-    positions_read += count;
-    attended += std::int64_t{count} * position + std::int64_t{count} * (count + 1) / 2;
+    tokens += sign * count;
+    logit_rows += sign * rows;
+    positions_read += sign * (first_position + count);
+    attended += sign * (std::int64_t{count} * first_position + std::int64_t{count} * (count + 1) / 2);
   }
 };
 

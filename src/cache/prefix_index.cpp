@@ -1,0 +1,36 @@
+#include "cache/prefix_index.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace tickwise {
+
+template <class A, class B>
+bool PrefixIndex::Order::operator()(const A& a, const B& b) const {
+  if (a.parent != b.parent) return a.parent < b.parent;
+  return std::ranges::lexicographical_compare(a.tokens(), b.tokens());
+}
+
+PrefixIndex::Match PrefixIndex::longest(const PageKey& parent, std::span<const Token> tokens) const {
+  Match best;
+  const auto consider = [&](const auto& entry) {
+    if (entry.first.parent != parent) return;
+    const std::span<const Token> held = entry.first.tokens();
+    const int length = static_cast<int>(std::ranges::mismatch(tokens, held).in1 - tokens.begin());
+    if (length > best.length) best = {length, &entry.first, entry.second};
+  };
+  const auto after = entries_.lower_bound(Probe{parent, tokens});
+  if (after != entries_.end()) consider(*after);
+  if (after != entries_.begin()) consider(*std::prev(after));
+  return best;
+}
+
+void PrefixIndex::insert(const PageLabel& label, PageId page) {
+  entries_.emplace(label, page);
+}
+
+void PrefixIndex::erase(const PageLabel& label) {
+  entries_.erase(label);
+}
+
+}  // namespace tickwise

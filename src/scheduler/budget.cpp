@@ -1,0 +1,71 @@
+#include "scheduler/budget.h"
+
+#include <algorithm>
+
+namespace tickwise::sched {
+namespace {
+
+// New requests, cancellations and deadlines are seen between steps.
+constexpr double kLongestStep = 1.0;
+// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a tenth.
+constexpr double kDecodeStepsPerTarget = 9;
+// No reader can tell shorter gaps apart, so a small model may as well run prompts efficiently.
+constexpr double kShortestDefaultTarget = 0.05;
+// The rest of a target is left for noise.
+constexpr double kPlannedShare = 0.9;
+// Where the streams alone miss the target, prompts get this much on top.
+constexpr double kOverloadShare = 0.25;
+
+// The kernels work on tiles of 4 tokens, and better on 8.
+constexpr int kTile = 4;
+
+double default_target(const SchedulerState& state, double stream_seconds) {
+  StepShape one_token;
+  one_token.add_segment(0, 1, 1);
+  double target = std::max(kShortestDefaultTarget, 2 * stream_seconds);
+  for (const auto& [id, model] : state.models) {
+    if (model.jobs > 0) target = std::max(target, kDecodeStepsPerTarget * model.target.cost.seconds(one_token));
+  }
+  return target;
+}
+
+}  // namespace
+
+double step_budget(SchedulerState& state, bool has_streams) {
+  if (!has_streams) return kPlannedShare * kLongestStep;
+  const double streams = state.planned_seconds();
+  const double target = std::min(kLongestStep, state.options.latency_target.value_or(default_target(state, streams)));
+  return streams < target ? kPlannedShare * target : (1 + kOverloadShare) * streams;
+}
+
+int tokens_within(const Executor& executor, int first_position, int most, double seconds) {
+  const double limit = executor.cost.seconds(executor.shape) + seconds;
+  int fits = 0;
+  while (fits < most) {
+    const int count = fits + (most - fits + 1) / 2;
+    StepShape shape = executor.shape;
+    shape.add_segment(first_position, count, 0);
+    if (executor.cost.seconds(shape) <= limit) {
+      fits = count;
+    } else {
+      most = count - 1;
+    }
+  }
+  return fits;
+}
+
+int chunk_size(const Sequence& sequence, double seconds, bool must_progress) {
+  const Executor& executor = sequence.model().target;
+  const int wanted = sequence.remaining() - (executor.rows_left() > 0 ? 0 : 1);
+  const int most = std::min(wanted, executor.tokens_left());
+  const int count = tokens_within(executor, sequence.computed(), most, seconds);
+  if (count == wanted) return count;
+
+  const int before = executor.shape.tokens;
+  const int total = before + count;
+  const int tiled = total - total % (total >= 4 * kTile ? 2 * kTile : kTile) - before;
+  const int least = must_progress ? std::min(most, kTile - before % kTile) : 0;
+  return std::max(tiled, least);
+}
+
+}  // namespace tickwise::sched

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "scheduler/state.h"
+
+// How long a step may take, and how much of a prompt fits into it.
+namespace tickwise::sched {
+
+// The seconds to plan for, once the streams and nothing else have been granted their tokens.
+double step_budget(SchedulerState& state, bool has_streams);
+
+// The most tokens, up to `most`, that a segment at `first_position` can add to the executor's batch in `seconds`.
+int tokens_within(const Executor& executor, int first_position, int most, double seconds);
+
+// The chunk of a prompt that has no grant yet. With `must_progress` it is not 0 for lack of time.
+int chunk_size(const Sequence& sequence, double seconds, bool must_progress);
+
+}  // namespace tickwise::sched

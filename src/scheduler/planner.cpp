@@ -1,0 +1,204 @@
+#include "scheduler/planner.h"
+
+#include <algorithm>
+
+#include "scheduler/admission.h"
+#include "scheduler/budget.h"
+#include "scheduler/order.h"
+#include "scheduler/reuse.h"
+#include "scheduler/speculation.h"
+
+namespace tickwise::sched {
+namespace {
+
+// Writing through takes at most this share of a step, and this many seconds, so that a new request finds the engine
+// free.
+constexpr double kSaveShare = 0.1;
+constexpr double kMostSaveSeconds = 0.02;
+
+// What came of a prompt's turn.
+enum class Turn { Served, AlreadyServed, AwaitsFork, NotAdmitted, NoPages, BatchFull, NoTime };
+
+class Planner {
+ public:
+  explicit Planner(SchedulerState& state) : state_(state) {}
+
+  Plan run() {
+    expire_requests();
+    for (auto& [id, model] : state_.models) grant_streams(model);
+    budget_ = step_budget(state_, !streams_.empty());
+    const double save_seconds = set_aside_saves();
+    budget_ -= save_seconds;
+    grant_prompts();
+    // While prompts wait, a guess would take the place of a token that is sure to be needed.
+    if (!prompt_served_) {
+      for (auto& [model, streams] : streams_) plan_drafts(state_, *model, streams, budget_);
+    }
+    for (auto& [id, model] : state_.models) model.target.cache.save_some(model.planning.saves);
+    plan_.predicted_seconds = state_.planned_seconds();
+    for (auto& [id, model] : state_.models) write_step(id, model);
+    return std::move(plan_);
+  }
+
+ private:
+  void wake_at(double time) { plan_.wake_at = std::min(time, plan_.wake_at.value_or(time)); }
+
+  void expire_requests() {
+    for (auto& [id, job] : state_.jobs) {
+      std::optional<double>& deadline = job.submission.deadline;
+      if (!deadline || std::ranges::all_of(job.sequences, &Sequence::finished)) continue;
+      if (*deadline > state_.now) {
+        wake_at(*deadline);
+        continue;
+      }
+      for (Sequence& sequence : job.sequences) state_.finish(sequence);
+      state_.leave_queue(job);
+      plan_.expired.push_back(id);
+    }
+  }
+
+  void grant_streams(Model& model) {
+    model.planning = {};
+    std::vector<Sequence*> streams;
+    bool has_prompt = false;
+    for (Sequence* resident : model.residents) {
+      if (resident->job->paused) {
+        model.planning.paused.push_back(resident);
+      } else if (resident->is_stream()) {
+        streams.push_back(resident);
+      } else {
+        has_prompt = true;
+      }
+    }
+    if (streams.empty()) return;
+    // More streams than a batch holds take turns, and leave an admitted prompt one token.
+    const Executor& target = model.target;
+    const int room = std::min(target.max_logit_rows, std::max(1, target.max_tokens - (has_prompt ? 1 : 0)));
+    if (std::ssize(streams) > room) std::ranges::stable_sort(streams, {}, &Sequence::last_turn);
+    for (Sequence* stream : streams) {
+      if (target.shape.tokens == room) break;
+      if (!stream->resident || reserve_tokens(state_, *stream, 1) == 0) continue;
+      set_grant(*stream, 1, 0);
+      stream->last_turn = state_.step;
+    }
+    streams_.emplace_back(&model, std::move(streams));
+  }
+
+  double set_aside_saves() {
+    const double allowed = std::min(kMostSaveSeconds, kSaveShare * budget_);
+    double seconds = 0;
+    for (auto& [id, model] : state_.models) {
+      const int unsaved = model.target.cache.unsaved();
+      if (unsaved == 0) continue;
+      if (state_.now < state_.next_save_at) {
+        wake_at(state_.next_save_at);
+        continue;
+      }
+      const double each = model.cost_of(PageOp::Kind::Save).seconds();
+      model.planning.saves = std::clamp(static_cast<int>((allowed - seconds) / each), 1, unsaved);
+      seconds += model.planning.saves * each;
+    }
+    return seconds;
+  }
+
+  void grant_prompts() {
+    std::vector<Sequence*> prompts;
+    for (auto& [id, job] : state_.jobs) {
+      if (job.paused) continue;
+      for (Sequence& sequence : job.sequences) {
+        if (!sequence.finished && !sequence.is_stream()) prompts.push_back(&sequence);
+        if (job.queued) break;  // The other choices will fork from the first.
+      }
+    }
+    order_prompts(state_, prompts);
+    for (Sequence* prompt : prompts) {
+      if (take_turn(*prompt) == Turn::NoTime || out_of_time_) break;
+    }
+  }
+
+  Turn take_turn(Sequence& sequence) {
+    if (sequence.model().target.tokens_left() == 0) return Turn::BatchFull;
+    if (!sequence.resident) {
+      if (awaits_fork(sequence)) return Turn::AwaitsFork;
+      if (!try_admit(state_, sequence)) return Turn::NotAdmitted;
+      fork_from_sibling(sequence);
+    }
+    sequence.last_turn = state_.step;
+    // A follower lends its turn to its leader, which may be a follower of an earlier page itself.
+    Sequence* leader = &sequence;
+    while (true) {
+      if (leader->grant.tokens > 0 || leader->grant.restores) return Turn::AlreadyServed;
+      take_cached(*leader, CacheSource::Live);
+      Sequence* next = &leader_of(*leader);
+      if (next == leader) break;
+      leader = next;
+    }
+    const Turn turn = serve(*leader);
+    if (turn != Turn::NoPages || !sequence.resident || !Seniority()(&sequence, leader)) return turn;
+    // The leader may not take the pages that it needs, but this sequence may.
+    take_lead(sequence);
+    return serve(sequence);
+  }
+
+  Turn serve(Sequence& sequence) {
+    const double seconds = budget_ - state_.planned_seconds();
+    if (!plan_restores(state_, sequence, seconds, !prompt_served_)) {
+      const int wanted = chunk_size(sequence, seconds, !prompt_served_);
+      const Executor& target = sequence.model().target;
+      if (wanted == 0) return target.rows_left() == 0 ? Turn::BatchFull : Turn::NoTime;
+      const int count = reserve_tokens(state_, sequence, wanted);
+      if (count == 0) return Turn::NoPages;
+      // What a cut chunk leaves of the time is less than a tile, and is no reason to admit another prompt.
+      out_of_time_ = wanted < std::min(sequence.remaining() - 1, target.tokens_left() - kPageTokens);
+      set_grant(sequence, count, 0);
+    }
+    prompt_served_ = true;
+    return Turn::Served;
+  }
+
+  void write_step(ModelId id, Model& model) {
+    ModelStep step{.model = id, .page_ops = model.target.cache.take_ops()};
+    if (model.draft) step.draft_page_ops = model.draft->cache.take_ops();
+    for (const Sequence* sequence : model.residents) {
+      const Grant& grant = sequence->grant;
+      if (grant.tokens == 0) continue;
+      if (grant.draft_model_tokens > 0) {
+        const PageTable& table = sequence->draft_table;
+        const Tokens unseen = sequence->tokens().subspan(table.computed(), grant.draft_model_tokens);
+        step.draft_work.push_back({.work = static_cast<int>(step.work.size()),
+                                   .first_position = table.computed(),
+                                   .tokens = {unseen.begin(), unseen.end()},
+                                   .guesses = grant.drafts,
+                                   .pages = table.pages()});
+      }
+      const Tokens known = sequence->tokens().subspan(sequence->computed(), grant.tokens);
+      Work work{.sequence = {sequence->job->submission.id, sequence->choice},
+                .first_position = sequence->computed(),
+                .tokens = {known.begin(), known.end()},
+                .draft_tokens = grant.drafts,
+                .logit_rows = logit_rows(*sequence, grant.tokens, grant.drafts),
+                .pages = sequence->table.pages()};
+      work.tokens.resize(grant.tokens + grant.drafts);
+      if (!model.draft) std::copy_n(sequence->offered.begin(), grant.drafts, work.tokens.begin() + grant.tokens);
+      step.work.push_back(std::move(work));
+    }
+    if (!step.work.empty() || !step.page_ops.empty()) plan_.steps.push_back(std::move(step));
+  }
+
+  SchedulerState& state_;
+  Plan plan_;
+  std::vector<std::pair<Model*, std::vector<Sequence*>>> streams_;
+  double budget_ = 0;
+  bool prompt_served_ = false;
+  bool out_of_time_ = false;
+};
+
+}  // namespace
+
+Plan plan_step(SchedulerState& state, double now) {
+  state.now = now;
+  ++state.step;
+  return Planner(state).run();
+}
+
+}  // namespace tickwise::sched

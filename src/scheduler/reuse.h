@@ -1,0 +1,34 @@
+#pragma once
+
+#include "scheduler/state.h"
+
+// Not computing twice: cached pages, pages that another sequence is about to compute, forks and snapshots.
+namespace tickwise::sched {
+
+enum class CacheSource { Live, Snapshot };
+
+// How many of a waiting sequence's tokens the pool and the store hold now.
+int probable_hit(const Sequence& sequence);
+
+// How many of a waiting sequence's leading pages other sequences hold or will compute.
+int pages_from_others(const Sequence& sequence);
+
+// Gives a resident sequence all that the pool has of its tokens. `source` is how those pages came to be there.
+void take_cached(Sequence& sequence, CacheSource source);
+
+// The sequence that is to compute this one's next page. If that is itself, it has claimed the pages to come.
+Sequence& leader_of(Sequence& sequence);
+// Claims the sequence's next page whoever has it, and the later ones that nobody has.
+void take_lead(Sequence& sequence);
+void drop_claims(Sequence& sequence);
+
+// Whether another choice of the request is computing the prompt, so that this one should wait and fork.
+bool awaits_fork(const Sequence& sequence);
+// Gives a sequence that was just admitted the prompt's pages from another choice, if one has them.
+void fork_from_sibling(Sequence& sequence);
+
+// Plans to restore the sequence's next pages, as far as that is cheaper than computing them and fits in `seconds`.
+// Returns whether it planned any.
+bool plan_restores(SchedulerState& state, Sequence& sequence, double seconds, bool must_progress);
+
+}  // namespace tickwise::sched

@@ -1,0 +1,173 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/page_cache.h"
+#include "scheduler/acceptance.h"
+#include "scheduler/cost_model.h"
+#include "scheduler/scheduler.h"
+
+// The scheduler's data, which its policies share. Nothing outside this folder includes it.
+namespace tickwise {
+
+namespace sched {
+
+struct Job;
+struct Model;
+
+// A sequence's part in the step that is being planned.
+struct Grant {
+  int tokens = 0;  // Known ones.
+  int drafts = 0;
+  int draft_model_tokens = 0;  // Known tokens that the draft model reads.
+  bool restores = false;
+};
+
+// One choice of a request. It has known tokens and computed tokens, and a step closes part of the gap.
+struct Sequence {
+  Sequence(Job& owner, int index, const PageKey& root);
+
+  Tokens tokens() const;
+  // The known tokens but the last, which has to be computed for its logits.
+  Tokens reusable() const { return tokens().first(known() - 1); }
+  int known() const { return static_cast<int>(tokens().size()); }
+  int computed() const { return table.computed(); }
+  int remaining() const { return known() - computed(); }
+  // It yields a token for every token computed. These are what the latency target protects.
+  bool is_stream() const { return resident && remaining() == 1; }
+  Model& model() const;
+
+  Job* job;
+  int choice;
+  std::vector<Token> text;  // The prompt and the output. Empty until there is output, so that forks share the prompt.
+  PageTable table;
+  bool resident = false;  // Admitted to the pool, and not preempted since.
+  bool finished = false;
+  bool was_preempted = false;
+  int reached = 0;         // The most tokens that it has had computed.
+  int expected_hit = 0;    // While it waits: how many tokens the cache probably has.
+  int borrowed_pages = 0;  // Leading pages that other sequences hold or will compute.
+  int admitted_class = 0;  // Its aged priority when it was admitted.
+  double waiting_since = 0;
+  std::int64_t last_turn = 0;  // A step's number.
+  Grant grant;
+
+  std::vector<Token> offered;
+  Acceptance acceptance;
+  PageTable draft_table;
+};
+
+struct CallerAccount {
+  double seconds = 0;  // Of the engine's time. Only differences between callers matter.
+  int jobs = 0;
+};
+
+// A request.
+struct Job {
+  int prompt_tokens() const { return static_cast<int>(submission.prompt.size()); }
+  // A choice ends when it knows this many tokens.
+  int final_length() const { return prompt_tokens() + submission.max_tokens; }
+  int priority_class() const { return static_cast<int>(submission.priority); }
+
+  Submission submission;
+  Model* model = nullptr;
+  CallerAccount* account = nullptr;
+  std::uint64_t arrival = 0;       // Counts up.
+  std::deque<Sequence> sequences;  // Their addresses are stable.
+  bool queued = true;              // It has never been admitted.
+  bool paused = false;
+  int prompt_reached = 0;  // The most of the prompt that any choice has had computed.
+  RequestReport report;
+};
+
+// When pages run out, a sequence may take them only from its juniors. The order never changes, so the most senior
+// always gets on, and two sequences never take turns evicting each other.
+struct Seniority {
+  bool operator()(const Sequence* a, const Sequence* b) const;
+};
+
+// A back end's pool, its costs, and its batch in the step that is being planned.
+struct Executor {
+  Executor(const ExecutorSpec& spec, const PageCacheOptions& options);
+
+  int tokens_left() const { return max_tokens - shape.tokens; }
+  int rows_left() const { return max_logit_rows - shape.logit_rows; }
+
+  int max_tokens;
+  int max_logit_rows;
+  PageCache cache;
+  CostModel cost;
+  StepShape shape;
+};
+
+struct Model {
+  Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots);
+
+  PageOpCost& cost_of(PageOp::Kind kind) { return op_costs[static_cast<int>(kind)]; }
+
+  std::string fingerprint;
+  bool shares_pages;
+  Executor target;
+  std::optional<Executor> draft;
+  std::array<PageOpCost, 3> op_costs;  // By PageOp::Kind.
+  int jobs = 0;
+  std::set<Sequence*, Seniority> residents;
+  // Who is to compute the page that ends a prefix.
+  std::unordered_map<PageKey, Sequence*, PageKeyHash> claims;
+
+  // Of the step that is being planned.
+  struct Planning {
+    std::vector<Sequence*> paused;   // Residents, the most junior last.
+    std::optional<int> spare_pages;  // Neither held nor promised. Worked out when first needed.
+    bool admission_closed = false;
+    int saves = 0;
+    double extra_seconds = 0;    // Page ops and the draft model.
+    std::size_t priced_ops = 0;  // How many of the pending page ops that includes.
+  } planning;
+};
+
+inline Tokens Sequence::tokens() const {
+  return text.empty() ? job->submission.prompt : text;
+}
+
+inline Model& Sequence::model() const {
+  return *job->model;
+}
+
+// Changes a sequence's grant, and its model's batch to match.
+void set_grant(Sequence& sequence, int tokens, int drafts);
+// The logit rows of a grant.
+int logit_rows(const Sequence& sequence, int tokens, int drafts);
+
+// Takes a sequence out of the pool, and out of the step that is being planned.
+void vacate(Sequence& sequence);
+
+}  // namespace sched
+
+struct SchedulerState {
+  // The predicted time of all that is planned so far.
+  double planned_seconds();
+  sched::Sequence* find(SequenceId id);
+  void finish(sched::Sequence& sequence);
+  void leave_queue(sched::Job& job);
+
+  SchedulerOptions options;
+  PrefixIndex snapshots;
+  std::map<ModelId, sched::Model> models;
+  std::map<RequestId, sched::Job> jobs;
+  std::map<std::string, sched::CallerAccount> accounts;
+  SchedulerStats totals;  // Without what stats() works out.
+  std::uint64_t arrivals = 0;
+  std::int64_t step = 0;
+  double now = 0;           // Of the last plan.
+  double next_save_at = 0;  // Later than now after the store was busy.
+};
+
+}  // namespace tickwise
