@@ -43,7 +43,9 @@ class Recipe:
 
 
 def sizes(width: int, mlp: int, heads: int, kv_heads: int, **more: Any) -> dict[str, Any]:
-    return dict(hidden_size=width, intermediate_size=mlp, num_attention_heads=heads, num_key_value_heads=kv_heads) | more
+    return (
+        dict(hidden_size=width, intermediate_size=mlp, num_attention_heads=heads, num_key_value_heads=kv_heads) | more
+    )
 
 
 LINEAR = dict(rope_type="linear", factor=4.0, rope_theta=10000.0)
@@ -62,9 +64,14 @@ LAST_TWO_SLIDE = dict(num_hidden_layers=3, use_sliding_window=True, sliding_wind
 SERVED = Recipe("tiny-llama", "llama", sizes(64, 128, 4, 2), torch.bfloat16)
 RECIPES = [
     SERVED,
-    Recipe("llama-linear", "llama", sizes(32, 40, 2, 2, attention_bias=True, rope_parameters=LINEAR), torch.float32, LONG),
     Recipe(
-        "llama3", "llama", sizes(32, 64, 2, 1, head_dim=32, tie_word_embeddings=True, rope_parameters=LLAMA3), positions=LONG
+        "llama-linear", "llama", sizes(32, 40, 2, 2, attention_bias=True, rope_parameters=LINEAR), torch.float32, LONG
+    ),
+    Recipe(
+        "llama3",
+        "llama",
+        sizes(32, 64, 2, 1, head_dim=32, tie_word_embeddings=True, rope_parameters=LLAMA3),
+        positions=LONG,
     ),
     Recipe("mistral", "mistral", sizes(40, 72, 6, 2, head_dim=48, sliding_window=24), split=True),
     Recipe("qwen2", "qwen2", sizes(48, 64, 3, 1, tie_word_embeddings=True, **LAST_TWO_SLIDE)),
@@ -132,9 +139,11 @@ def convert(folder: Path, recipe: Recipe) -> Path:
     output = folder.with_suffix(".gguf")
     arguments = ["convert", str(folder), "--outfile", str(output), "--outtype", GGUF_TYPES[recipe.dtype]]
     arguments += ["--split-max-tensors", "8"] if recipe.split else []
-    with mock.patch.object(text_model, "get_vocab_base_pre", return_value="smollm"):
-        with mock.patch.object(sys, "argv", arguments):
-            converter.main()
+    with (
+        mock.patch.object(text_model, "get_vocab_base_pre", return_value="smollm"),
+        mock.patch.object(sys, "argv", arguments),
+    ):
+        converter.main()
     return output
 
 

@@ -102,7 +102,7 @@ struct Run {
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend(Program program, const BackendOptions& options)
-      : program_(std::move(program)), pages_(program_.states, options.kv_type, options.pages) {
+      : program_(std::move(program)), options_(options), pages_(program_.states, options.kv_type, options.pages) {
     for (const int width : program_.slot_widths) slots_.emplace_back(width);
     for (const Matrix* matrix : distinct_matrices(program_)) {
       if (matrix->type != matrix->tensor.type) convert(*matrix);
@@ -110,6 +110,7 @@ class ReferenceBackend final : public Backend {
   }
 
   std::span<float> run(const Batch& batch) override {
+    check_batch(batch, options_, program_.vocabulary());
     runs_.clear();
     int rows = 0;
     for (const Segment& segment : batch) {
@@ -269,6 +270,7 @@ class ReferenceBackend final : public Backend {
   }
 
   Program program_;
+  BackendOptions options_;
   KvPages pages_;
   std::map<std::pair<const std::byte*, TensorType>, Buffer> converted_;
   std::vector<Rows> slots_;

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "compute/isa.h"
+#include "models/model.h"
+#include "program/backend.h"
+
+namespace tickwise::test {
+
+// What transformers gave for one prompt: a row of logits for each of `positions`.
+struct Recording {
+  std::vector<Token> tokens;
+  std::vector<int> positions;
+  std::vector<int> columns;  // The tokens whose logits were kept. Empty for all.
+  std::vector<float> logits;
+  std::vector<float> logits_without_windows;  // Empty for a model that has none.
+};
+
+Recording read_recording(const std::filesystem::path& path);
+
+// Isa::Scalar is the reference back end.
+std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptions& options, Isa isa);
+
+// Runs the prompt in chunks that end at the recorded positions, and returns logits laid out as the recorded ones.
+std::vector<float> logits_for(const Recording& recording, const Program& program, Isa isa,
+                              KvType kv_type = KvType::F16);
+
+// The root mean square of the difference over the standard deviation of `expected`, in the worst of the rows.
+double worst_row_error(std::span<const float> actual, std::span<const float> expected, std::size_t rows);
+
+}  // namespace tickwise::test

@@ -1,0 +1,168 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "models/forward.h"
+#include "support/model_bytes.h"
+
+namespace tickwise {
+namespace {
+
+using test::logits_for;
+using test::Recording;
+using test::tiny_model;
+
+// Bounds on worst_row_error, by the coarsest rounding on the way. Each is about twice the worst that was measured.
+constexpr double kF16Cache = 0.004;
+constexpr double kBf16Activations = 0.04;
+constexpr double kEightBits = 0.1;
+
+Program program_of(const std::filesystem::path& path, Quantization quantize = Quantization::None) {
+  return build_model(open_model_files(path), quantize).program;
+}
+
+Recording recording_of(const std::string& name) {
+  return test::read_recording(tiny_model("logits/" + name + ".safetensors"));
+}
+
+double tolerance(const Program& program, Isa isa) {
+  const TensorType type = distinct_matrices(program).back()->type;
+  if (isa != Isa::Scalar && is_quantized(type)) return kEightBits;
+  return isa == Isa::Avx512Bf16 && type == TensorType::BF16 ? kBf16Activations : kF16Cache;
+}
+
+double error_of(const std::vector<float>& logits, const Recording& recording) {
+  return test::worst_row_error(logits, recording.logits, recording.positions.size());
+}
+
+void expect_match_on_every_isa(const Program& program, const Recording& recording) {
+  for (const Isa isa : available_isas()) {
+    EXPECT_LT(error_of(logits_for(recording, program, isa), recording), tolerance(program, isa)) << isa_name(isa);
+  }
+}
+
+class Family : public testing::TestWithParam<std::string> {};
+
+TEST_P(Family, MatchesTransformersFromSafetensors) {
+  expect_match_on_every_isa(program_of(tiny_model(GetParam())), recording_of(GetParam()));
+}
+
+TEST_P(Family, MatchesTransformersFromGguf) {
+  Recording recording = recording_of(GetParam());
+  if (!recording.logits_without_windows.empty()) recording.logits = recording.logits_without_windows;
+  const std::string suffix = GetParam() == "mistral" ? "-00002-of-00003.gguf" : ".gguf";
+  expect_match_on_every_isa(program_of(tiny_model(GetParam() + suffix)), recording);
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiny, Family,
+                         testing::Values("tiny-llama", "llama-linear", "llama3", "mistral", "qwen2", "qwen2-yarn",
+                                         "qwen3"),
+                         [](const auto& info) {
+                           std::string name = info.param;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
+
+TEST(Logits, MixedTypesMatchTransformersOnTheDequantisedWeights) {
+  expect_match_on_every_isa(program_of(tiny_model("mixed-Q4_K_M.gguf")), recording_of("mixed-Q4_K_M"));
+}
+
+TEST(Logits, BothSpellingsOfRopeGiveTheSameBitsPastPosition4000) {
+  for (const std::string name : {"llama-linear", "llama3", "qwen2-yarn"}) {
+    ModelFiles files = open_model_files(tiny_model(name));
+    const Program newer = build_model(files, Quantization::None).program;
+    json::object scaling = files.metadata.at("rope_parameters").as_object();
+    files.metadata.erase("rope_parameters");
+    files.metadata["rope_theta"] = scaling.at("rope_theta");
+    scaling.erase("rope_theta");
+    files.metadata["rope_scaling"] = scaling;
+    const Program older = build_model(files, Quantization::None).program;
+    const Recording recording = recording_of(name);
+    ASSERT_GT(recording.positions.back(), 4000);
+    const Isa isa = available_isas().back();
+    EXPECT_TRUE(logits_for(recording, older, isa) == logits_for(recording, newer, isa)) << name;
+  }
+}
+
+// Heads of 48 values end in a short group.
+TEST(Logits, AnEightBitCacheStaysClose) {
+  const Recording recording = recording_of("mistral");
+  for (const Isa isa : available_isas()) {
+    const double error =
+        error_of(logits_for(recording, program_of(tiny_model("mistral")), isa, KvType::Q8_0), recording);
+    EXPECT_LT(error, kEightBits) << isa_name(isa);
+    EXPECT_GT(error, kF16Cache) << isa_name(isa);
+  }
+}
+
+TEST(Logits, QuantisingAtLoadStaysClose) {
+  const Recording recording = recording_of("tiny-llama");
+  const Program program = program_of(tiny_model("tiny-llama"), Quantization::Q8_0);
+  for (const Isa isa : available_isas()) {
+    const double error = error_of(logits_for(recording, program, isa), recording);
+    EXPECT_LT(error, kEightBits) << isa_name(isa);
+    EXPECT_GT(error, kF16Cache) << isa_name(isa);
+  }
+}
+
+TEST(ReferenceBackend, GivesTheSameBitsInAnyBatchAndFromMovedPages) {
+  const Program program = program_of(tiny_model("qwen2"));
+  const std::size_t vocabulary = program.vocabulary();
+  const std::vector<Token> prompt = recording_of("qwen2").tokens;
+  const std::span<const Token> tokens(prompt);
+  for (const KvType kv_type : {KvType::F16, KvType::Q8_0}) {
+    const auto backend = test::make_backend(program, {12, 200, 100, kv_type}, Isa::Scalar);
+    const std::vector<PageId> own{0, 1, 2, 3}, moved{7, 5, 6, 4}, other{8, 9, 10, 11};
+    const std::span<float> result = backend->run({{tokens, 0, 100, own}});
+    const std::vector<float> whole(result.begin(), result.end());
+    const auto equals_rows = [&](std::span<const float> logits, int first, int count) {
+      return std::ranges::equal(logits, std::span(whole).subspan(first * vocabulary, count * vocabulary));
+    };
+
+    std::vector<std::byte> page(backend->page_bytes());
+    backend->read_page(own[0], page);
+    backend->write_page(moved[0], page);
+    backend->copy_page(own[1], moved[1]);
+    EXPECT_TRUE(
+        equals_rows(backend->run({{tokens.last(45), 0, 0, other}, {tokens.subspan(40, 30), 40, 7, moved}}), 63, 7));
+    const std::span<float> both =
+        backend->run({{tokens.subspan(70, 1), 70, 1, moved}, {tokens.first(50), 0, 2, other}});
+    EXPECT_TRUE(equals_rows(both.first(vocabulary), 70, 1));
+    EXPECT_TRUE(equals_rows(both.subspan(vocabulary), 48, 2));
+    EXPECT_TRUE(backend->run({{tokens.subspan(71, 3), 71, 0, moved}}).empty());
+  }
+}
+
+Program smollm2(Quantization quantize) {
+  return program_of(test::test_data("SmolLM2-135M-Instruct"), quantize);
+}
+
+Recording smollm2_recording(const std::string& type) {
+  return test::read_recording(test::fixture("smollm2_logits/" + type + ".safetensors"));
+}
+
+TEST(RealModel, SmolLm2MatchesTransformers) {
+  expect_match_on_every_isa(smollm2(Quantization::None), smollm2_recording("BF16"));
+}
+
+TEST(RealModel, SmolLm2QuantisedAtLoadMatchesTransformersOnTheSameRoundedWeights) {
+  for (const auto& [quantize, type] : {std::pair(Quantization::Q8_0, "Q8_0"), std::pair(Quantization::Q4_0, "Q4_0")}) {
+    const Recording recording = smollm2_recording(type);
+    EXPECT_LT(error_of(logits_for(recording, smollm2(quantize), Isa::Scalar), recording), kF16Cache) << type;
+  }
+}
+
+TEST(RealModel, QuantisedSmolLm2StillNamesTheCapitalOfFrance) {
+  constexpr Token kParis = 7042;
+  Recording recording = smollm2_recording("BF16");
+  recording.positions = {recording.positions.back()};
+  recording.columns.clear();
+  for (const Quantization quantize : {Quantization::Q8_0, Quantization::Q4_K, Quantization::Q4_0}) {
+    const std::vector<float> logits = logits_for(recording, smollm2(quantize), available_isas().back());
+    EXPECT_EQ(std::ranges::max_element(logits) - logits.begin(), kParis);
+  }
+}
+
+}  // namespace
+}  // namespace tickwise
