@@ -15,10 +15,9 @@ struct Prefetcher {
 
   template <std::size_t BytesUsed>
   [[gnu::always_inline]] void touch() {
-    TICKWISE_EACH(line, static_cast<int>(BytesUsed / 64)) {
-      __builtin_prefetch(next);
-      next += advance;
-    }
+    const std::size_t bytes = BytesUsed / 64 * advance;
+    for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(next + at);
+    next += bytes;
   }
 };
 
@@ -70,7 +69,7 @@ template <class V, class T, int Panels, int Tokens, class Input>
   typename V::Ints totals[Panels][Tokens];
   constexpr std::size_t kGroupBytes = sizeof(typename T::Group);
   if constexpr (T::kGroups == 1) {
-    prefetcher.template touch<kGroupBytes>();
+    prefetcher.template touch<sizeof(T)>();
     dot_group<V, T>(tile, 0, row, input, totals);
   } else {
     TICKWISE_EACH(p, Panels)
@@ -84,8 +83,8 @@ template <class V, class T, int Panels, int Tokens, class Input>
         TICKWISE_EACH(t, Tokens) totals[p][t] = V::add(totals[p][t], V::multiply(dots[p][t], scale));
       }
     }
+    prefetcher.template touch<sizeof(T) - T::kGroups * kGroupBytes>();
   }
-  prefetcher.template touch<sizeof(T) - T::kGroups * kGroupBytes>();
   TICKWISE_EACH(p, Panels) {
     const int first = row + p * V::kLanes;
     const auto d = V::load_f16(tile.d + first);
@@ -121,7 +120,7 @@ template <class V, TensorType Type, int Panels, int Tokens, class Input>
                                                   Prefetcher<V>& prefetcher,
                                                   typename V::Floats (&sums)[Panels][Tokens]) {
   for (int pair = 0; pair < Tile<Type>::kColumns / 2; ++pair) {
-    prefetcher.template touch<sizeof(tile) / (Tile<Type>::kColumns / 2)>();
+    if (pair % 4 == 0) prefetcher.template touch<sizeof(tile) / (Tile<Type>::kColumns / 8)>();
     if constexpr (Type == TensorType::BF16 && V::kHasBf16Dot) {
       TICKWISE_EACH(t, Tokens) {
         const auto values = vector::splat_word<V>(input[t].values + 2 * pair);
