@@ -43,7 +43,15 @@ BLOCKS = [(0x20, 0x36F), (0x400, 0x52F), (0x900, 0x97F), (0x1100, 0x11FF), (0x1E
 BLOCKS += [(0x3041, 0x3096), (0x4E00, 0x9FA5), (0xAC00, 0xD7A3), (0xFF01, 0xFF5E), (0x1F600, 0x1F64F)]
 WRITTEN_TEXTS = [
     *["", " ", "  the", "the ", "x₉ 🦜", "𠮷🦜깰", "It's 3.14159, isn't it?", "def f(x):\n\treturn x  # twice\r\n"],
-    *["<s>the", "<s> the</s>", "the<s>the", "</s></s>", "<|im_start|>user\nthe<|im_end|>\n", "<|im_end", "a  [MASK]  b"],
+    *[
+        "<s>the",
+        "<s> the</s>",
+        "the<s>the",
+        "</s></s>",
+        "<|im_start|>user\nthe<|im_end|>\n",
+        "<|im_end",
+        "a  [MASK]  b",
+    ],
     *["tickwise tickwises _tickwise", "하\u11a7", "a\u0301\u0323\u0301\u0323", "＜／think＞", " </think> \n the"],
 ]
 

@@ -27,9 +27,8 @@ const json::object& object_at(const Fields& fields, std::string_view key) {
 }
 
 Fields bpe_model_of(const Fields& file) {
-  // Version 2 moves byte-level spelling into the model, so reading it as version 1 would give wrong tokens.
   const std::string_view version = file.text("version").value_or("1.0");
-  if (version != "1.0") refuse("version {} of this format is not supported; '1.0' is", quote(version));
+  if (version != "1.0" && version != "2.0") refuse("version {} of this format is not supported", quote(version));
   std::optional<Fields> model = file.object("model");
   if (!model) refuse("model is missing");
   // The oldest files, such as GPT-2's, give no type.

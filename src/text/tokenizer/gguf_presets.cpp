@@ -33,7 +33,8 @@ std::vector<GgufPreset> make_presets() {
   return {
       {.names = {"gpt-2", "phi-2", "exaone4"}, .patterns = {gpt2}},
       {.names = {"mpt", "olmo"}, .patterns = {gpt2}, .nfc = true},
-      {.names = {"smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"}, .patterns = {digit, gpt2}},
+      {.names = {"smollm", "starcoder", "refact", "codeshell", "exaone"}, .patterns = {digit, gpt2}},
+      {.names = {"command-r"}, .patterns = {digit, gpt2}, .nfc = true},
       {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2"},
        .patterns = {gpt4_style(three_digits)},
        .ignore_merges = true,

@@ -52,7 +52,8 @@ std::string literal_pattern(const Fields& step) {
 // "always", "first" or "never". Older files have only a flag.
 std::string_view prepend_scheme(const Fields& metaspace) {
   if (!metaspace.flag("add_prefix_space").value_or(true)) return "never";
-  const std::string_view scheme = metaspace.text("prepend_scheme").value_or("always");
+  const std::string_view scheme =
+      metaspace.text("prepend_scheme").value_or(metaspace.text("prepend").value_or("always"));
   if (scheme != "always" && scheme != "first" && scheme != "never") refuse("unknown prepend_scheme {}", quote(scheme));
   return scheme;
 }
@@ -80,27 +81,50 @@ void read_normalizer(const Fields& step, Normalizer& normalizer) {
   }
 }
 
+Regex pattern_of(const Fields& split) {
+  const std::optional<Fields> pattern = split.object("pattern");
+  if (!pattern) refuse("a Split has no pattern");
+  if (!literal_pattern(split).empty()) return Regex::literal(literal_pattern(split));
+  const json::value* regex = pattern->find("Regex");
+  const bool is_version2 = regex != nullptr && regex->is_object();
+  return Regex(is_version2 ? pattern->object("Regex")->required_text("pattern") : pattern->required_text("Regex"));
+}
+
+// Returns the mark.
+std::string read_metaspace(const Fields& step, PreTokenizer& pre_tokenizer) {
+  std::string mark = one_character(step, "replacement");
+  const std::string_view scheme = prepend_scheme(step);
+  pre_tokenizer.steps.emplace_back(PreTokenizer::MarkSpaces{mark});
+  if (scheme != "never") pre_tokenizer.steps.emplace_back(PreTokenizer::EnsurePrefix{mark, scheme == "first"});
+  return mark;
+}
+
+void add_visible_bytes(Pipeline& pipeline) {
+  if (std::exchange(pipeline.decoder.visible_bytes, true)) refuse("ByteLevel is applied twice");
+  pipeline.pre_tokenizer.steps.emplace_back(PreTokenizer::VisibleBytes{});
+}
+
+// Version 2 has Metaspace here rather than among the pre-tokenizers.
+void read_piece_normalizer(const Fields& step, PreTokenizer& pre_tokenizer) {
+  if (step.required_text("type") != "Metaspace") refuse_step("piece normalizer", step);
+  const std::string_view match = step.text("whitespace_match").value_or("only_space");
+  if (match != "only_space") refuse("the whitespace_match {} is not supported", quote(match));
+  read_metaspace(step, pre_tokenizer);
+}
+
 void read_pre_tokenizer(const Fields& step, Pipeline& pipeline) {
   using Split = PreTokenizer::Split;
   auto& steps = pipeline.pre_tokenizer.steps;
   const std::string_view type = step.required_text("type");
   if (type == "ByteLevel") {
-    if (std::exchange(pipeline.decoder.visible_bytes, true)) refuse_step("pre-tokenizer", step, " twice");
     if (step.flag("add_prefix_space").value_or(true)) steps.emplace_back(PreTokenizer::EnsurePrefix{" "});
     if (step.flag("use_regex").value_or(true)) steps.emplace_back(Split{Regex(kGpt2Pattern)});
-    steps.emplace_back(PreTokenizer::VisibleBytes{});
+    add_visible_bytes(pipeline);
   } else if (type == "Metaspace") {
-    const std::string mark = one_character(step, "replacement");
-    const std::string_view scheme = prepend_scheme(step);
-    steps.emplace_back(PreTokenizer::MarkSpaces{mark});
-    if (scheme != "never") steps.emplace_back(PreTokenizer::EnsurePrefix{mark, scheme == "first"});
+    const std::string mark = read_metaspace(step, pipeline.pre_tokenizer);
     if (step.flag("split").value_or(true)) steps.emplace_back(Split{Regex::literal(mark), Behavior::MergedWithNext});
   } else if (type == "Split") {
-    const std::optional<Fields> pattern = step.object("pattern");
-    if (!pattern) refuse("a Split has no pattern");
-    const std::string literal = literal_pattern(step);
-    steps.emplace_back(Split{literal.empty() ? Regex(pattern->required_text("Regex")) : Regex::literal(literal),
-                             behavior_of(step), step.flag("invert").value_or(false)});
+    steps.emplace_back(Split{pattern_of(step), behavior_of(step), step.flag("invert").value_or(false)});
   } else if (type == "Digits") {
     steps.emplace_back(Split{Regex(step.flag("individual_digits").value_or(false) ? R"(\p{N})" : R"(\p{N}+)")});
   } else if (type == "Punctuation") {
@@ -136,12 +160,15 @@ void read_decoder(const Fields& step, Decoder& decoder) {
 // What a template puts after the text is left out: a prompt that ends with an end token cannot be continued.
 void read_template(const Fields& step, Pipeline& pipeline) {
   for (const Fields& item : objects_in(step, "single")) {
-    const std::optional<Fields> special = item.object("SpecialToken");
-    if (!special) return;
-    const std::string_view name = special->required_text("id");
-    const std::optional<Fields> table = step.object("special_tokens");
-    const std::optional<Fields> entry = table ? table->object(name) : std::nullopt;
-    if (!entry) refuse("the post-processor does not define {}", quote(name));
+    if (item.find("Sequence") != nullptr || item.find("seq") != nullptr) return;
+    // Version 2 has the ids in place, version 1 the name of an entry that has them.
+    std::optional<Fields> entry = item;
+    if (const std::optional<Fields> special = item.object("SpecialToken")) {
+      const std::string_view name = special->required_text("id");
+      const std::optional<Fields> table = step.object("special_tokens");
+      entry = table ? table->object(name) : std::nullopt;
+      if (!entry) refuse("the post-processor does not define {}", quote(name));
+    }
     for (const std::int64_t id : entry->required_counts("ids")) {
       if (id >= pipeline.vocabulary->size()) refuse("the post-processor's token {} is not in the vocabulary", id);
       if (pipeline.prefix.size() == kMaxSteps) refuse("the post-processor adds more than {} tokens", kMaxSteps);
@@ -167,9 +194,12 @@ bool read_json_steps(const Fields& file, Pipeline& pipeline) {
   for (const Fields& step : steps_of(file, "normalizer", "normalizers", kMaxNormalizerSteps)) {
     read_normalizer(step, pipeline.normalizer);
   }
+  if (const std::optional<Fields> step = file.object("piece_normalizer"))
+    read_piece_normalizer(*step, pipeline.pre_tokenizer);
   for (const Fields& step : steps_of(file, "pre_tokenizer", "pretokenizers", kMaxSteps)) {
     read_pre_tokenizer(step, pipeline);
   }
+  if (file.object("model")->flag("byte_level").value_or(false)) add_visible_bytes(pipeline);
   for (const Fields& step : steps_of(file, "decoder", "decoders", kMaxSteps)) read_decoder(step, pipeline.decoder);
   bool has_template = false;
   for (const Fields& step : steps_of(file, "post_processor", "processors", kMaxSteps)) {

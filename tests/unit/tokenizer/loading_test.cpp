@@ -78,6 +78,30 @@ TEST(GgufTokenizer, ObeysItsFlags) {
   EXPECT_EQ(tokenizer->decode(encode(*tokenizer, " 7")), " 7");
 }
 
+// The parts that differ are as release 1.0.0 of the tokenizers package saves them.
+TEST(TokenizerFile, Version2ReadsAsVersion1Does) {
+  json::object metaspace = with(style_json("metaspace"), "pre_tokenizer", "null");
+  metaspace =
+      with(metaspace, "piece_normalizer",
+           R"({"type": "Metaspace", "prepend": "first", "replacement": "▁", "whitespace_match": "only_space"})");
+  metaspace =
+      with(metaspace, "post_processor",
+           R"({"type": "TemplateProcessing", "single": [{"ids": [1], "type_id": 0}, {"seq": "A", "type_id": 0}]})");
+  json::object qwen2 = style_json("qwen2");
+  json::array& steps = qwen2.at("pre_tokenizer").at("pretokenizers").as_array();
+  steps.pop_back();
+  json::value& regex = steps.at(0).at("pattern").at("Regex");
+  regex = json::object{{"pattern", regex.as_string().c_str()}, {"syntax", "oniguruma"}};
+  qwen2.at("model").as_object()["byte_level"] = true;
+  for (const auto& [style, file] : {std::pair("metaspace", metaspace), std::pair("qwen2", qwen2)}) {
+    const auto version1 = load_style(style);
+    const auto version2 = load_json(with(file, "version", R"("2.0")"));
+    for (const std::string& text : recorded_texts()) {
+      ASSERT_EQ(encode(*version2, text, true), encode(*version1, text, true)) << style;
+    }
+  }
+}
+
 TEST(TokenizerFile, IsRefusedWithTheNameOfWhatIsUnknown) {
   const json::object file = style_json("qwen2");
   const auto error = [&](std::string_view key, std::string_view value) {
