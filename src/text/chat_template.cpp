@@ -13,6 +13,8 @@ namespace {
 using jinja::Origin;
 using jinja::Value;
 
+// A message of 30 bytes becomes some 800 bytes of values, so the limit on a request's size is not enough.
+constexpr std::size_t kMaxMessages = 100'000;
 constexpr std::string_view kRoles[] = {"system", "user", "assistant", "tool"};
 constexpr std::string_view kParagraphBreak = "\n\n";
 constexpr std::string_view kProbeWord = "probe0word";
@@ -29,6 +31,7 @@ enum class Folding { None, Later, All };
 
 std::vector<Turn> to_turns(const std::vector<Message>& messages) {
   if (messages.empty()) refuse_field("messages", "there must be at least one message");
+  if (messages.size() > kMaxMessages) refuse_field("messages", "there are more than the limit of {}", kMaxMessages);
   std::vector<Turn> turns;
   for (std::size_t i = 0; i < messages.size(); ++i) {
     const std::string_view given = messages[i].role;

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/print.h"
@@ -43,7 +44,9 @@ Value make_dict(const Call& call) {
 }
 
 Value raise_exception(const Call& call) {
-  refuse("the template says {}", quote(to_string(call.required("message")).as_string().view()));
+  constexpr std::size_t kMaxBytes = 500;  // More than quote() keeps: the message often says how to mend the request.
+  const Value message = to_string(call.required("message"));
+  refuse("the template says: {}", printable(message.as_string().view().substr(0, kMaxBytes)));
 }
 
 Value strftime_now(const Call& call) {
