@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import random
 import re
 import socket
 import ssl
@@ -195,10 +196,18 @@ class RunningServer:
 
     def wait_until_idle(self) -> Any:
         def idle(stats: Any) -> bool:
-            return bool(stats["requests"]["ended"] == stats["requests"]["submitted"] and not stats["kv_blocks"]["in_use"])
+            return bool(
+                stats["requests"]["ended"] == stats["requests"]["submitted"] and not stats["kv_blocks"]["in_use"]
+            )
 
         return self.wait_for(idle, "every request to end and every page to come back")
 
 
 def greedy(prompt: str | list[int], max_tokens: int, **fields: Any) -> dict[str, Any]:
     return {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0, "ignore_eos": True} | fields
+
+
+def token_ids(count: int, seed: int = 0) -> list[int]:
+    """Ordinary tokens of every test model."""
+    generator = random.Random(seed)
+    return [generator.randrange(20, 500) for _ in range(count)]
