@@ -3,6 +3,7 @@ tickwise_folder(base LIBRARIES spdlog::spdlog)
 target_include_directories(tickwise_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tickwise_base PUBLIC fmt::fmt Boost::json Threads::Threads)
 
+tickwise_folder(telemetry USES base LIBRARIES CURL::libcurl)
 tickwise_folder(compute USES base)
 tickwise_folder(formats USES base)
 tickwise_folder(hub USES base LIBRARIES CURL::libcurl OpenSSL::Crypto)

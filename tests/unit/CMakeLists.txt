@@ -20,6 +20,7 @@ function(tickwise_test folder)
 endfunction()
 
 tickwise_test(base)
+tickwise_test(telemetry telemetry)
 tickwise_test(compute compute)
 tickwise_test(formats formats)
 tickwise_test(hub hub)
