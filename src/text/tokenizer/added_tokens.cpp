@@ -69,7 +69,10 @@ const AddedToken* AddedTokenFinder::longest_at(std::string_view text, std::size_
     const auto byte_of = [i](const AddedToken& token) {
       return i < token.content.size() ? static_cast<unsigned char>(token.content[i]) : -1;
     };
-    candidates = std::ranges::equal_range(candidates, static_cast<unsigned char>(text[i]), {}, byte_of);
+    // Not equal_range: Clang 14, which builds the fuzzers, rejects libstdc++ 12's subrange.
+    const int byte = static_cast<unsigned char>(text[i]);
+    candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_of),
+                  std::ranges::upper_bound(candidates, byte, {}, byte_of)};
     if (!candidates.empty() && candidates[0].content.size() == i + 1 && (i < trusted || !candidates[0].special)) {
       longest = candidates.data();
     }
