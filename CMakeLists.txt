@@ -7,6 +7,7 @@ set(TICKWISE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,und
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Kernels.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(src)

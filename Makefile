@@ -4,7 +4,7 @@ SECONDS_EACH ?= 60
 
 PYTHON := .venv/bin/python
 
-.PHONY: help run build test test-data lint format sanitize soak fuzz oracle clean venv
+.PHONY: help run build test test-arm test-data lint format sanitize soak fuzz oracle clean venv
 # The goals share apt's lock and the build folder. Each is parallel within itself.
 .NOTPARALLEL:
 
@@ -26,7 +26,7 @@ test: ## Run the unit tests, the end-to-end tests and 30 seconds of soak
 	$(PYTHON) -m pytest
 
 test-data: venv ## Download the model, vocabularies and templates that the tests read
-	@$(PYTHON) scripts/fetch_test_data.py
+	@HF_HUB_DISABLE_TELEMETRY=1 $(PYTHON) scripts/fetch_test_data.py
 
 lint: venv ## Check format, types, includes and clang-tidy's findings
 	@scripts/packages.sh build unit format lint
@@ -40,11 +40,17 @@ sanitize: test-data ## Run the unit tests under ASan and UBSan, and the threaded
 	@scripts/packages.sh build unit
 	@scripts/sanitize.sh
 
+test-arm: ## Cross-compile the kernels for Arm and run their tests under qemu-user
+	@scripts/packages.sh build unit arm
+	cmake -S tests/arm -B build/arm -G Ninja --log-level=WARNING
+	cmake --build build/arm
+	ctest --test-dir build/arm --output-on-failure --no-tests=error
+
 soak: build venv ## Drive 200 mixed clients for ten minutes; takes MODEL, and the driver's flags in ARGS
 	$(PYTHON) tests/e2e/soak.py $(MODEL) $(ARGS)
 
-fuzz: ## Fuzz each parser for SECONDS_EACH (default 60)
-	@scripts/packages.sh build unit fuzz
+fuzz: test-data ## Fuzz each parser for SECONDS_EACH (default 60), or only those named in ARGS
+	@scripts/packages.sh build fuzz
 	@scripts/fuzz.sh $(SECONDS_EACH) $(ARGS)
 
 oracle: test-data ## Record tests/fixtures anew from transformers and llama.cpp (installs torch)

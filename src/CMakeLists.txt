@@ -4,7 +4,7 @@ target_include_directories(tickwise_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${
 target_link_libraries(tickwise_base PUBLIC fmt::fmt Boost::json Threads::Threads)
 
 tickwise_folder(telemetry USES base LIBRARIES CURL::libcurl)
-tickwise_folder(compute USES base)
+tickwise_folder(compute USES base LIBRARIES PkgConfig::hwloc)
 tickwise_folder(formats USES base)
 tickwise_folder(hub USES base LIBRARIES CURL::libcurl OpenSSL::Crypto)
 tickwise_folder(text USES formats LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
@@ -21,17 +21,7 @@ tickwise_folder(engine USES runtime scheduler sampling store LIBRARIES PkgConfig
 tickwise_folder(server USES engine LIBRARIES OpenSSL::SSL PkgConfig::toml)
 tickwise_folder(cli USES server hub LIBRARIES CLI11::CLI11 PkgConfig::toml)
 
-# Only these sources are compiled for more than the baseline processor. One of them is chosen at run time.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c)
-  set(avx_vnni ${avx2} -mavxvnni)
-  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
-  set(avx512_bf16 ${avx512} -mavx512bf16)
-  foreach(isa avx2 avx_vnni avx512 avx512_bf16)
-    # GCC 12 reports the deliberately undefined vectors inside its own intrinsics.
-    set_property(SOURCE backends/cpu/isa/${isa}.cpp PROPERTY COMPILE_OPTIONS ${${isa}} -Wno-uninitialized)
-  endforeach()
-endif()
+tickwise_set_kernel_flags(${CMAKE_CURRENT_SOURCE_DIR})
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS TICKWISE_VERSION="${PROJECT_VERSION}")
 
 add_executable(tickwise cli/main.cpp)

@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include <cstdlib>
@@ -12,7 +14,7 @@
 namespace tickwise {
 
 std::string_view isa_name(Isa isa) {
-  constexpr std::string_view kNames[] = {"scalar", "avx2", "avx-vnni", "avx512", "avx512-bf16"};
+  constexpr std::string_view kNames[] = {"scalar", "avx2", "avx-vnni", "avx512", "avx512-bf16", "neon", "neon-i8mm"};
   return kNames[static_cast<int>(isa)];
 }
 
@@ -31,6 +33,10 @@ std::vector<Isa> available_isas() {
   }
   isas.push_back(Isa::Avx512);
   if (__builtin_cpu_supports("avx512bf16")) isas.push_back(Isa::Avx512Bf16);
+#elif defined(__aarch64__)
+  if ((::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return isas;
+  isas.push_back(Isa::Neon);
+  if ((::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) isas.push_back(Isa::NeonI8mm);
 #endif
   return isas;
 }

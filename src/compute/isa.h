@@ -5,8 +5,8 @@
 
 namespace tickwise {
 
-// The instruction sets that have kernels, slowest first.
-enum class Isa { Scalar, Avx2, AvxVnni, Avx512, Avx512Bf16 };
+// The instruction sets that have kernels.
+enum class Isa { Scalar, Avx2, AvxVnni, Avx512, Avx512Bf16, Neon, NeonI8mm };
 
 // The name that TICKWISE_ISA takes.
 std::string_view isa_name(Isa isa);

@@ -21,6 +21,8 @@ bool spin_until(const Ready& ready) {
       if (ready()) return true;
 #if defined(__x86_64__)
       __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("yield");
 #endif
     }
     // The thread that we wait for may want this core.
@@ -43,7 +45,8 @@ int take(std::atomic<std::uint64_t>& range, bool from_front) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
+ThreadPool::ThreadPool(int threads, std::unique_ptr<Placement> placement)
+    : placement_(std::move(placement)), shares_(std::max(threads, 1)) {
   try {
     for (int thread = 1; thread < size(); ++thread) workers_.emplace_back([this, thread] { work(thread); });
   } catch (...) {
@@ -70,6 +73,7 @@ void ThreadPool::run(int count, const void* task, Invoke invoke) {
     for (int index = 0; index < count; ++index) invoke(task, index, 0);
     return;
   }
+  if (std::exchange(caller_, std::this_thread::get_id()) != std::this_thread::get_id()) placement_->bind_thread(0);
   task_ = task;
   invoke_ = invoke;
   unfinished_.store(count, std::memory_order_relaxed);
@@ -91,6 +95,7 @@ void ThreadPool::run(int count, const void* task, Invoke invoke) {
 }
 
 void ThreadPool::work(int thread) {
+  placement_->bind_thread(thread);
   std::uint32_t seen = 0;
   while (true) {
     if (!spin_until([&] { return phase_.load(std::memory_order_relaxed) != seen; })) phase_.wait(seen);

@@ -3,8 +3,11 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <thread>
 #include <vector>
+
+#include "compute/placement.h"
 
 namespace tickwise {
 
@@ -12,12 +15,13 @@ namespace tickwise {
 // Workers spin briefly between phases and then sleep, so an idle pool uses no CPU.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, std::unique_ptr<Placement> placement = std::make_unique<Placement>());
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
   int size() const { return static_cast<int>(shares_.size()); }
+  const Placement& placement() const { return *placement_; }
 
   // Calls task(index, thread) for each index below `count` and waits for all. `thread` is below size().
   // Each thread takes a contiguous share in order, and then helps with the others' shares.
@@ -41,6 +45,8 @@ class ThreadPool {
   void drain(int thread);
   void stop();
 
+  std::unique_ptr<Placement> placement_;
+  std::thread::id caller_;  // The thread that was last placed as number 0.
   std::vector<Share> shares_;
   const void* task_ = nullptr;
   Invoke invoke_ = nullptr;

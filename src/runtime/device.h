@@ -12,7 +12,7 @@ namespace tickwise {
 // Where programs run: an instruction set, and the threads that all models share.
 class Device {
  public:
-  Device(Isa isa, int threads) : isa_(isa), pool_(threads) {}
+  Device(Isa isa, int threads) : isa_(isa), pool_(threads, place_by_topology(threads)) {}
 
   Isa isa() const { return isa_; }
   int threads() const { return pool_.size(); }

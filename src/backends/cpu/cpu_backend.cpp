@@ -54,7 +54,7 @@ class CpuBackend final : public Backend {
         options_(options),
         kernels_(kernels_for(isa)),
         pool_(pool),
-        weights_(program_, pool.size()),
+        weights_(program_, pool),
         kv_(program_, options.kv_type, options.pages),
         products_(program_, options.max_tokens, kernels_, pool),
         attention_(program_, options, kv_, kernels_, pool),

@@ -121,18 +121,19 @@ float value_at(const Tile<Type>& tile, int row, int column) {
 
 }  // namespace
 
-std::size_t PackedMatrix::bytes_for(const Matrix& matrix) {
-  const PackedMatrix shape(matrix, nullptr);
-  return shape.strips() * shape.strip_bytes();
-}
-
-PackedMatrix::PackedMatrix(const Matrix& matrix, std::byte* memory)
-    : type_(matrix.type), rows_(matrix.rows()), columns_(matrix.columns()), memory_(memory) {
+PackedMatrix::PackedMatrix(const Matrix& matrix, int parts)
+    : type_(matrix.type), rows_(matrix.rows()), columns_(matrix.columns()), parts_(parts) {
   with_type(type_, [&](auto type) {
     using T = Tile<decltype(type)::value>;
     blocks_ = divide_up(columns_, T::kColumns);
     strip_bytes_ = blocks_ * sizeof(T);
   });
+}
+
+std::byte* PackedMatrix::strip(int index) const {
+  int part = 0;
+  while (index >= first_strip(part + 1)) ++part;
+  return parts_[part] + (index - first_strip(part)) * strip_bytes_;
 }
 
 void PackedMatrix::pack_strip(const Matrix& matrix, int index) const {

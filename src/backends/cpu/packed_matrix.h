@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "backends/cpu/kernels/layout.h"
 #include "program/program.h"
@@ -9,12 +10,15 @@
 namespace tickwise::cpu {
 
 // A matrix in the kernels' layout, in memory that someone else owns. Rows and columns are padded with zeros.
+// Its strips are divided evenly into parts, one for each NUMA node.
 class PackedMatrix {
  public:
-  static std::size_t bytes_for(const Matrix& matrix);
+  PackedMatrix(const Matrix& matrix, int parts);
 
-  // `memory` is zeroed, aligned to 64 bytes and bytes_for(matrix) long.
-  PackedMatrix(const Matrix& matrix, std::byte* memory);
+  int first_strip(int part) const { return static_cast<int>(std::int64_t{strips()} * part / std::ssize(parts_)); }
+  std::size_t part_bytes(int part) const { return (first_strip(part + 1) - first_strip(part)) * strip_bytes_; }
+  // `memory` is zeroed, aligned to 64 bytes and part_bytes(part) long.
+  void set_memory(int part, std::byte* memory) { parts_[part] = memory; }
 
   // Fills one strip. Threads may fill different strips at once.
   void pack_strip(const Matrix& matrix, int strip) const;
@@ -28,7 +32,7 @@ class PackedMatrix {
   int strips() const { return (rows_ + kStripRows - 1) / kStripRows; }
   int blocks() const { return blocks_; }
   std::size_t strip_bytes() const { return strip_bytes_; }
-  std::byte* strip(int index) const { return memory_ + index * strip_bytes_; }
+  std::byte* strip(int index) const;
 
  private:
   TensorType type_;
@@ -36,7 +40,7 @@ class PackedMatrix {
   int columns_;
   int blocks_ = 0;
   std::size_t strip_bytes_ = 0;
-  std::byte* memory_;
+  std::vector<std::byte*> parts_;
 };
 
 }  // namespace tickwise::cpu

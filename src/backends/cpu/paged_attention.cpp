@@ -149,12 +149,16 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
   const KvState& state = program_.states[op.state];
   const int heads = heads_of(program_, op.query, op.state);
   const int group = heads / state.kv_heads;
+  // Query heads share a task, and so each read of their keys and values, as far as that leaves no thread idle.
+  int all_heads = 0;
+  for (const Reader& reader : readers) all_heads += reader.count * heads;
+  const int per_task = std::clamp(all_heads / pool_.size(), 1, kMaxAttentionRows);
   // KV heads are the outer loop, so that each thread's share has long and short sequences alike.
   tasks_.clear();
   for (int kv_head = 0; kv_head < state.kv_heads; ++kv_head) {
     for (const Reader& reader : readers) {
-      for (int first = 0; first < reader.count * group; first += kMaxAttentionRows) {
-        tasks_.push_back({&reader, kv_head, first, std::min(kMaxAttentionRows, reader.count * group - first)});
+      for (int first = 0; first < reader.count * group; first += per_task) {
+        tasks_.push_back({&reader, kv_head, first, std::min(per_task, reader.count * group - first)});
       }
     }
   }

@@ -122,13 +122,16 @@ void Products::plan(int tokens, std::span<const Product> products) {
   const int per_task = std::max(all_strips * chunks / (kTasksPerThread * pool_.size()),
                                 static_cast<int>(divide_up(kLeastTaskBytes, first.strip_bytes() * tiles)));
   tasks_.clear();
-  for (int chunk = 0; chunk < chunks; ++chunk) {
-    const int begin = tiles * chunk / chunks * kTileTokens;
-    const int end = std::min(tokens, tiles * (chunk + 1) / chunks * kTileTokens);
-    for (const Product& product : products) {
-      const int strips = product.matrix->strips();
-      for (int strip = 0; strip < strips; strip += per_task) {
-        tasks_.push_back({&product, strip, std::min(per_task, strips - strip), begin, end - begin});
+  // A thread's share of the list is contiguous, so this order gives it the strips that lie on its own NUMA node.
+  for (int part = 0; part < pool_.placement().nodes(); ++part) {
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const int begin = tiles * chunk / chunks * kTileTokens;
+      const int end = std::min(tokens, tiles * (chunk + 1) / chunks * kTileTokens);
+      for (const Product& product : products) {
+        const int end_strip = product.matrix->first_strip(part + 1);
+        for (int strip = product.matrix->first_strip(part); strip < end_strip; strip += per_task) {
+          tasks_.push_back({&product, strip, std::min(per_task, end_strip - strip), begin, end - begin});
+        }
       }
     }
   }

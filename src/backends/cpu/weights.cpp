@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "compute/thread_pool.h"
-
 namespace tickwise::cpu {
 namespace {
 
@@ -25,22 +23,36 @@ std::size_t stored_strip_bytes(const Matrix& matrix) {
 
 std::size_t Weights::bytes_for(const Program& program) {
   std::size_t bytes = 0;
-  for (const Matrix* matrix : distinct_matrices(program)) bytes += PackedMatrix::bytes_for(*matrix);
+  for (const Matrix* matrix : distinct_matrices(program)) bytes += PackedMatrix(*matrix, 1).part_bytes(0);
   return bytes;
 }
 
-Weights::Weights(const Program& program, int threads) : memory_(bytes_for(program)) {
+void Weights::allocate(const std::vector<const Matrix*>& matrices, const Placement& placement) {
+  for (const Matrix* matrix : matrices) packed_.emplace(matrix->identity(), PackedMatrix(*matrix, placement.nodes()));
+  for (int node = 0; node < placement.nodes(); ++node) {
+    std::size_t bytes = 0;
+    for (const Matrix* matrix : matrices) bytes += (*this)[*matrix].part_bytes(node);
+    std::byte* next = memory_.emplace_back(bytes).data();
+    placement.bind_memory({next, bytes}, node);
+    for (const Matrix* matrix : matrices) {
+      PackedMatrix& packed = packed_.at(matrix->identity());
+      packed.set_memory(node, next);
+      next += packed.part_bytes(node);
+    }
+  }
+}
+
+Weights::Weights(const Program& program, const ThreadPool& pool) {
   const std::vector<const Matrix*> matrices = distinct_matrices(program);
+  allocate(matrices, pool.placement());
   std::vector<PackJob> jobs;
-  std::byte* next = memory_.data();
   for (const Matrix* matrix : matrices) {
-    const int strips = packed_.emplace(matrix->identity(), PackedMatrix(*matrix, next)).first->second.strips();
-    next += PackedMatrix::bytes_for(*matrix);
+    const int strips = (*this)[*matrix].strips();
     const int per_job = static_cast<int>(divide_up(kBytesPerJob, stored_strip_bytes(*matrix)));
     for (int first = 0; first < strips; first += per_job)
       jobs.push_back({matrix, first, std::min(first + per_job, strips)});
   }
-  ThreadPool(threads).parallel_for(static_cast<int>(jobs.size()), [&](int index, int /*thread*/) {
+  ThreadPool(pool.size()).parallel_for(static_cast<int>(jobs.size()), [&](int index, int /*thread*/) {
     const auto [matrix, first, end] = jobs[index];
     for (int strip = first; strip < end; ++strip) (*this)[*matrix].pack_strip(*matrix, strip);
     const std::span<const std::byte> rest = matrix->tensor.bytes.subspan(first * stored_strip_bytes(*matrix));

@@ -2,24 +2,29 @@
 
 #include <cstddef>
 #include <map>
-#include <utility>
+#include <vector>
 
 #include "backends/cpu/packed_matrix.h"
 #include "base/memory.h"
+#include "compute/thread_pool.h"
 
 namespace tickwise::cpu {
 
-// Every matrix of a program, repacked into one buffer in the order of use. The files are not read again.
+// Every matrix of a program, repacked in the order of use, into one buffer for each NUMA node.
+// The files are not read again.
 class Weights {
  public:
   static std::size_t bytes_for(const Program& program);
 
-  Weights(const Program& program, int threads);
+  // `pool` will do the multiplying. The repacking runs on as many threads of its own.
+  Weights(const Program& program, const ThreadPool& pool);
 
   const PackedMatrix& operator[](const Matrix& matrix) const { return packed_.at(matrix.identity()); }
 
  private:
-  Buffer memory_;
+  void allocate(const std::vector<const Matrix*>& matrices, const Placement& placement);
+
+  std::vector<Buffer> memory_;
   std::map<Matrix::Identity, PackedMatrix> packed_;
 };
 

@@ -13,6 +13,7 @@ struct Avx2 {
   static constexpr int kLanes = 8;
   static constexpr int kRegisters = 16;
   static constexpr bool kHasBf16Dot = false;
+  static constexpr bool kHasPairDot = false;
 
   static Floats splat(float value) { return _mm256_set1_ps(value); }
   static Floats load(const float* from) { return _mm256_loadu_ps(from); }

@@ -7,13 +7,14 @@
 namespace tickwise::vector {
 
 // The vector layer: what kernels need from an instruction set, beyond the + - * / that its float type already has.
-// Include it only in a source that is compiled for that instruction set. Avx2 has the same members.
+// Include it only in a source that is compiled for that instruction set. Avx2 and Neon have the same members.
 struct Avx512 {
   using Floats = __m512;
   using Ints = __m512i;
   static constexpr int kLanes = 16;
   static constexpr int kRegisters = 32;
   static constexpr bool kHasBf16Dot = false;
+  static constexpr bool kHasPairDot = false;
 
   static Floats splat(float value) { return _mm512_set1_ps(value); }
   static Floats load(const float* from) { return _mm512_loadu_ps(from); }
@@ -26,7 +27,7 @@ struct Avx512 {
     _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
   static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-  // Gives b where either is NaN.
+  // NaN where b is.
   static Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
   static Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
   static Floats abs(Floats values) { return _mm512_abs_ps(values); }

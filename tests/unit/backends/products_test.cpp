@@ -15,6 +15,12 @@ namespace {
 constexpr int kRows = 77;  // The last strip is not full.
 constexpr int kTokens = 23;
 
+struct NodeForEachThread : Placement {
+  explicit NodeForEachThread(int threads) : threads(threads) {}
+  int nodes() const override { return threads; }
+  int threads;
+};
+
 class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
  protected:
   ProductsTest() {
@@ -34,8 +40,8 @@ class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
 
   std::vector<float> multiply(Isa isa, int threads, int first_token, int tokens) {
     const Kernels kernels = kernels_for(isa);
-    ThreadPool pool(threads);
-    const Weights weights(program_, threads);
+    ThreadPool pool(threads, std::make_unique<NodeForEachThread>(threads));
+    const Weights weights(program_, pool);
     std::vector<float> output(tokens * kRows);
     const Product product = {.matrix = &weights[matrix_], .output = {output.data(), kRows}};
     Products(program_, tokens, kernels, pool)
@@ -52,7 +58,7 @@ class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
 };
 
 TEST_P(ProductsTest, RepackingLosesNothing) {
-  const Weights weights(program_, 2);
+  const Weights weights(program_, ThreadPool(4, std::make_unique<NodeForEachThread>(4)));
   std::vector<float> values(columns_);
   for (int row = 0; row < kRows; ++row) {
     weights[matrix_].read_row(row, values);

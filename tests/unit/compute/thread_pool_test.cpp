@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "compute/isa.h"
+#include "compute/limits.h"
 #include "support/errors.h"
 
 namespace tickwise {
@@ -50,6 +51,27 @@ TEST(ThreadPool, PassesOnAnExceptionAndGoesOn) {
   std::atomic<int> runs = 0;
   pool.parallel_for(50, [&](int /*index*/, int /*thread*/) { ++runs; });
   EXPECT_EQ(runs, 50);
+}
+
+// The first two processors are described to hwloc as two NUMA nodes.
+TEST(Placement, BindsEachThreadToItsNode) {
+  const std::vector<int> cpus = allowed_cpus();
+  ASSERT_GE(cpus.size(), 2U) << "this test needs two processors";
+  ::setenv("HWLOC_SYNTHETIC", fmt::format("package:2 numa:1 core:1 pu:1(indexes={},{})", cpus[0], cpus[1]).c_str(), 1);
+  ::setenv("HWLOC_THISSYSTEM", "1", 1);
+  ThreadPool pool(2, place_by_topology(2));
+  ::unsetenv("HWLOC_SYNTHETIC");
+  ::unsetenv("HWLOC_THISSYSTEM");
+  EXPECT_EQ(pool.placement().nodes(), 2);
+  std::vector<std::vector<int>> cpus_of(2);
+  std::latch both_present(2);
+  std::thread([&] {
+    pool.parallel_for(2, [&](int /*index*/, int thread) {
+      cpus_of[thread] = allowed_cpus();
+      both_present.arrive_and_wait();
+    });
+  }).join();
+  EXPECT_EQ(cpus_of, (std::vector<std::vector<int>>{{cpus[0]}, {cpus[1]}}));
 }
 
 TEST(Isa, TheVariableForcesOne) {

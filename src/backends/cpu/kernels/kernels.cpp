@@ -10,6 +10,9 @@ Kernels kernels_for(Isa isa) {
   if (isa == Isa::AvxVnni) return avx_vnni_kernels();
   if (isa == Isa::Avx512) return avx512_kernels();
   if (isa == Isa::Avx512Bf16) return avx512_bf16_kernels();
+#elif defined(__aarch64__)
+  if (isa == Isa::Neon) return neon_kernels();
+  if (isa == Isa::NeonI8mm) return neon_i8mm_kernels();
 #endif
   fail(Status::Unimplemented, "the CPU back end has no kernels for {}", isa_name(isa));
 }

@@ -102,5 +102,7 @@ Kernels avx2_kernels();
 Kernels avx_vnni_kernels();
 Kernels avx512_kernels();
 Kernels avx512_bf16_kernels();
+Kernels neon_kernels();
+Kernels neon_i8mm_kernels();
 
 }  // namespace tickwise::cpu

@@ -42,6 +42,30 @@ template <class T, class Input>
   return input.offsets[T::kColumns == 256 ? group : T::kBits == 8 ? 2 : T::kBits - 4];
 }
 
+// The steps of dot_group, where one instruction takes two tokens and two steps.
+template <class V, class T, int Panels, int Tokens, class Input>
+[[gnu::always_inline]] inline void add_step_pairs(const T& tile, int group, int row, const Input* input,
+                                                  typename V::Ints (&dots)[Panels][Tokens]) {
+  using Dot = typename V::template PairDot<T::kBits>;
+  TICKWISE_EACH(t, Tokens / 2)
+    TICKWISE_EACH(p, Panels) Dot::begin(dots[p][2 * t], dots[p][2 * t + 1]);
+  TICKWISE_EACH(pair, T::kGroupSteps / 2) {
+    typename V::Ints codes[Panels][2];
+    TICKWISE_EACH(p, Panels) {
+      TICKWISE_EACH(i, 2) codes[p][i] = load_codes<V, T>(tile.groups[group], 2 * pair + i, row + p * V::kLanes);
+      Dot::arrange(codes[p][0], codes[p][1]);
+    }
+    const int column = 4 * (group * T::kGroupSteps + 2 * pair);
+    TICKWISE_EACH(t, Tokens / 2) {
+      const auto bytes = Dot::load(input[2 * t].codes + column, input[2 * t + 1].codes + column);
+      TICKWISE_EACH(p, Panels)
+        TICKWISE_EACH(i, 2) dots[p][2 * t + i] = Dot::step(dots[p][2 * t + i], codes[p][i], bytes);
+    }
+  }
+  TICKWISE_EACH(t, Tokens / 2)
+    TICKWISE_EACH(p, Panels) Dot::end(dots[p][2 * t], dots[p][2 * t + 1]);
+}
+
 // The exact integer dot products of one group.
 template <class V, class T, int Panels, int Tokens, class Input>
 [[gnu::always_inline]] inline void dot_group(const T& tile, int group, int row, const Input* input,
@@ -49,6 +73,7 @@ template <class V, class T, int Panels, int Tokens, class Input>
   using Dot = typename V::template Dot<T::kBits>;
   TICKWISE_EACH(t, Tokens)
     TICKWISE_EACH(p, Panels) dots[p][t] = Dot::start(zero_point_offset<T>(input[t], group));
+  if constexpr (V::kHasPairDot && Tokens % 2 == 0) return add_step_pairs<V>(tile, group, row, input, dots);
   TICKWISE_EACH(step, T::kGroupSteps) {
     typename V::Ints codes[Panels];
     TICKWISE_EACH(p, Panels) codes[p] = load_codes<V, T>(tile.groups[group], step, row + p * V::kLanes);
@@ -143,9 +168,10 @@ template <class V, TensorType Type, int Panels, int Tokens, class Input>
 template <class V, TensorType Type>
 using InputOf = InputBlock<input_form(Type, V::kHasBf16Dot)>;
 
+// With few tokens, more panels keep enough sums in flight to hide their latency.
 template <class V>
 constexpr int panels_for(int tokens) {
-  return tokens <= 2 ? kStripRows / V::kLanes : 2;
+  return tokens <= 2 && 4 * V::kLanes <= kStripRows ? 4 : 2;
 }
 
 // One strip times `Tokens` tokens of one tile.

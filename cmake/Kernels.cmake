@@ -1,0 +1,16 @@
+# Only the sources in backends/cpu/isa are compiled for more than the baseline processor. One is chosen at run time.
+function(tickwise_set_kernel_flags source_root)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    # GCC 12 reports the deliberately undefined vectors inside its own intrinsics.
+    set(avx2 -mavx2 -mfma -mf16c -Wno-uninitialized)
+    set(avx_vnni ${avx2} -mavxvnni)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+    set(avx512_bf16 ${avx512} -mavx512bf16)
+  elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    set(neon -march=armv8.2-a+dotprod)
+    set(neon_i8mm -march=armv8.2-a+dotprod+i8mm)
+  endif()
+  foreach(isa avx2 avx_vnni avx512 avx512_bf16 neon neon_i8mm)
+    set_property(SOURCE ${source_root}/backends/cpu/isa/${isa}.cpp PROPERTY COMPILE_OPTIONS ${${isa}})
+  endforeach()
+endfunction()
