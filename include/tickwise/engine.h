@@ -30,7 +30,7 @@ class Generation {
   virtual std::optional<Event> poll() = 0;
 
   // `notify` is called when poll() may have something new, on the engine's thread: it must only wake the reader.
-  // It is not called after the Generation's destructor has returned.
+  // It is called at once if events already wait, and never after the Generation's destructor has returned.
   virtual void on_ready(std::function<void()> notify) = 0;
 
   // From any thread. Work stops within one step, and the Final still arrives.

@@ -206,11 +206,7 @@ void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepRe
     }
     active.generated += static_cast<int>(draw.output.size());
     counted_.generated_tokens += std::ssize(draw.output);
-    if (draw.error) {
-      // A bad row ends only its own request. This stands for the draw that failed; a last token is never computed.
-      done.tokens.push_back(0);
-      active.error = std::move(draw.error);
-    }
+    if (draw.error) active.error = std::move(draw.error);  // A bad row ends only its own request.
     if (done.finished) {
       active.choices[step.work[draw.work].sequence.choice].reset();
       --active.unfinished;

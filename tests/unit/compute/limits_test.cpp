@@ -12,15 +12,11 @@ namespace {
 
 constexpr std::uint64_t kGiB = std::uint64_t{1} << 30;
 
-// A host with 64 cores of two hardware threads each, and 256 GiB of which 200 are available.
+// A host with 64 CPUs, and 256 GiB of which 200 are available.
 class Limits : public ::testing::Test {
  protected:
-  Limits() : all_cpus_(128) {
+  Limits() : all_cpus_(64) {
     std::iota(all_cpus_.begin(), all_cpus_.end(), 0);
-    for (const int cpu : all_cpus_) {
-      root_.write(fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
-                  fmt::format("{},{}\n", cpu % 64, cpu % 64 + 64));
-    }
     root_.write("proc/meminfo", "MemTotal:  268435456 kB\nMemFree:  1024 kB\nMemAvailable:  209715200 kB\n");
   }
 
@@ -52,9 +48,13 @@ class Limits : public ::testing::Test {
 };
 
 TEST_F(Limits, ThreadsAreThePhysicalCoresInTheAffinityMask) {
-  EXPECT_EQ(threads(), 64);
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    root_.write(fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
+                fmt::format("{},{}\n", cpu % 4, cpu % 4 + 4));
+  }
+  EXPECT_EQ(default_threads({0, 1, 2, 3, 4, 5, 6, 7}, root_.path()), 4);
   EXPECT_EQ(default_threads({0, 1, 2}, root_.path()), 3);
-  EXPECT_EQ(default_threads({0, 64, 1, 65}, root_.path()), 2);
+  EXPECT_EQ(default_threads({0, 4, 1, 5}, root_.path()), 2);
 }
 
 TEST_F(Limits, AQuotaIsRoundedDownButLeavesOneThread) {

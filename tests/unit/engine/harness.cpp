@@ -1,0 +1,212 @@
+#include "harness.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <stdexcept>
+#include <utility>
+
+#include "base/utf8.h"
+#include "engine/reader.h"
+#include "engine/warm_up.h"
+
+namespace tickwise::test {
+
+std::ostream& operator<<(std::ostream& stream, const ChoiceAnswer& answer) {
+  return stream << ::testing::PrintToString(answer.tokens) << ::testing::PrintToString(answer.logprobs)
+                << ::testing::PrintToString(answer.text) << ::testing::PrintToString(answer.finish_reason);
+}
+
+void Answer::add(const Event& event) {
+  EXPECT_FALSE(final) << "an event after the Final";
+  const auto* delta = std::get_if<Delta>(&event);
+  if (delta == nullptr) {
+    final = std::get<Final>(event);
+    for (const ChoiceAnswer& choice : choices) EXPECT_TRUE(choice.finish_reason);
+    return;
+  }
+  if (delta->choice >= std::ssize(choices)) choices.resize(delta->choice + 1);
+  ChoiceAnswer& choice = choices[delta->choice];
+  EXPECT_FALSE(choice.finish_reason) << "a delta after the choice's last";
+  EXPECT_LE(delta->tokens.size(), 1U);
+  EXPECT_TRUE(is_valid_utf8(delta->text));
+  choice.tokens.insert(choice.tokens.end(), delta->tokens.begin(), delta->tokens.end());
+  for (const TokenLogprobs& logprobs : delta->logprobs) {
+    choice.logprobs.push_back(logprobs.chosen.logprob);
+    for (const Logprob& alternative : logprobs.top) choice.logprobs.push_back(alternative.logprob);
+  }
+  choice.text += delta->text;
+  choice.finish_reason = delta->finish_reason;
+}
+
+Answer read_all(Generation& generation, Answer so_far) {
+  while (const std::optional<Event> event = generation.next()) so_far.add(*event);
+  EXPECT_TRUE(so_far.final);
+  return so_far;
+}
+
+Answer ask(Engine& engine, Request request) {
+  return read_all(*engine.submit(std::move(request)));
+}
+
+std::vector<Answer> ask_together(Engine& engine, const std::vector<Request>& requests) {
+  std::vector<std::unique_ptr<Generation>> generations(requests.size());
+  std::ranges::transform(requests, generations.begin(), [&](const Request& request) { return engine.submit(request); });
+  std::vector<Answer> answers(requests.size());
+  std::ranges::transform(generations, answers.begin(), [](const auto& generation) { return read_all(*generation); });
+  return answers;
+}
+
+EngineOptions tiny_options(std::string_view model) {
+  return {.models = {{.source = fixture("models") / model}},
+          .threads = 1,
+          .memory = std::uint64_t{1} << 30,
+          .speculate = Speculation::Off};
+}
+
+EngineOptions plain(EngineOptions options) {
+  for (ModelOptions& model : options.models) model.kv_tokens.reset();
+  return {.models = options.models,
+          .threads = 1,
+          .memory = options.memory,
+          .cache_mode = CacheMode::Off,
+          .speculate = Speculation::Off};
+}
+
+std::vector<Answer> alone(const std::vector<Request>& requests, const EngineOptions& options) {
+  Engine engine(plain(options));
+  std::vector<Answer> answers(requests.size());
+  std::ranges::transform(requests, answers.begin(), [&](const Request& request) { return ask(engine, request); });
+  return answers;
+}
+
+void expect_same(const std::vector<Answer>& answers, const std::vector<Answer>& expected) {
+  ASSERT_EQ(answers.size(), expected.size());
+  for (std::size_t i = 0; i < answers.size(); ++i) {
+    EXPECT_EQ(answers[i].status(), Status::Ok) << "request " << i << ": " << answers[i].final->error->what();
+    EXPECT_EQ(answers[i].choices, expected[i].choices) << "request " << i;
+    EXPECT_EQ(answers[i].usage().prompt_tokens, expected[i].usage().prompt_tokens) << "request " << i;
+    EXPECT_EQ(answers[i].usage().completion_tokens, expected[i].usage().completion_tokens) << "request " << i;
+  }
+}
+
+void expect_all_pages_back(const EngineStats& stats) {
+  EXPECT_EQ(stats.pages_in_use, 0);
+  EXPECT_GT(stats.pages_free + stats.pages_cached, 0);
+  EXPECT_EQ(stats.requests_waiting + stats.requests_running, 0);
+}
+
+std::vector<Token> random_tokens(int count, int seed) {
+  std::mt19937 random(seed);
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = 3 + static_cast<Token>(random() % 500);
+  return tokens;
+}
+
+std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Request greedy(Prompt prompt, int max_tokens) {
+  return {.prompt = std::move(prompt),
+          .sampling = {.temperature = 0},
+          .max_tokens = max_tokens,
+          .ignore_eos = true,
+          .logprobs = 2};
+}
+
+Request seeded(Prompt prompt, int max_tokens, std::uint64_t seed) {
+  Request request = greedy(std::move(prompt), max_tokens);
+  request.sampling = {.temperature = 0.8F, .top_p = 0.95F, .repetition_penalty = 1.1F, .seed = seed};
+  return request;
+}
+
+class Simulation::PacedBackend final : public Backend {
+ public:
+  PacedBackend(std::unique_ptr<Backend> real, Simulation& simulation, double seconds_per_batch)
+      : real_(std::move(real)), simulation_(simulation), seconds_per_batch_(seconds_per_batch) {}
+
+  std::span<float> run(const Batch& batch) override {
+    if (std::exchange(simulation_.fail_, false)) throw std::runtime_error("the device is lost");
+    for (const Segment& segment : batch) {
+      simulation_.most_logit_rows_ = std::max(simulation_.most_logit_rows_, segment.logit_rows);
+    }
+    simulation_.pass(seconds_per_batch_ * (1 + shape_of(batch).tokens / 32.0));
+    return real_->run(batch);
+  }
+
+  std::size_t page_bytes() const override { return real_->page_bytes(); }
+
+  void read_page(PageId page, std::span<std::byte> bytes) const override {
+    simulation_.pass(kSecondsPerPage);
+    real_->read_page(page, bytes);
+  }
+
+  void write_page(PageId page, std::span<const std::byte> bytes) override {
+    simulation_.pass(kSecondsPerPage);
+    real_->write_page(page, bytes);
+  }
+
+  void copy_page(PageId from, PageId to) override {
+    simulation_.pass(kSecondsPerPage);
+    real_->copy_page(from, to);
+  }
+
+ private:
+  static constexpr double kSecondsPerPage = 20e-6;
+
+  std::unique_ptr<Backend> real_;
+  Simulation& simulation_;
+  double seconds_per_batch_;
+};
+
+Simulation::Simulation(const EngineOptions& options)
+    : runtime_(options), model_(runtime_.load(0)), stepper_(runtime_, [this] { return time_; }) {
+  const auto pace = [&](Network& network, double seconds_per_batch) {
+    network.backend = std::make_unique<PacedBackend>(std::move(network.backend), *this, seconds_per_batch);
+  };
+  pace(model_.network, 0.03);
+  if (model_.draft) pace(*model_.draft, 0.001);
+  WarmUp warm_up(model_);
+  while (!warm_up.advance([this] { return time_; })) continue;
+  stepper_.add_model(0, model_, warm_up.spec());
+  time_ = real_time();  // Deadlines count from the real clock.
+  most_logit_rows_ = 0;
+}
+
+Simulation::~Simulation() = default;
+
+std::unique_ptr<Generation> Simulation::submit(Request request) {
+  const auto prepared = std::make_shared<const PreparedRequest>(
+      prepare_request(std::move(request), model_.info.name, model_.text, model_.info.max_context));
+  const auto channel = std::make_shared<Channel>(std::make_shared<Doorbell>());
+  stepper_.add({0, prepared, channel});
+  return make_reader(prepared, channel);
+}
+
+bool Simulation::step() {
+  const Stepper::Next next = stepper_.step();
+  stepper_.audit();
+  stepper_.deliver();
+  if (!next.busy && next.wake_at) time_ = std::max(time_, *next.wake_at);
+  return next.busy || next.wake_at;
+}
+
+std::vector<Answer> Simulation::run(const std::vector<Request>& requests) {
+  std::vector<std::unique_ptr<Generation>> generations(requests.size());
+  std::ranges::transform(requests, generations.begin(), [&](const Request& request) { return submit(request); });
+  std::vector<Answer> answers(requests.size());
+  for (bool more = true; more;) {
+    more = step();
+    for (std::size_t i = 0; i < answers.size(); ++i) {
+      while (const std::optional<Event> event = generations[i]->poll()) answers[i].add(*event);
+    }
+  }
+  for (const Answer& answer : answers) {
+    if (!answer.final) throw std::logic_error("the engine went idle before a request had ended");
+  }
+  return answers;
+}
+
+}  // namespace tickwise::test
