@@ -7,12 +7,12 @@ namespace {
 
 // New requests, cancellations and deadlines are seen between steps.
 constexpr double kLongestStep = 1.0;
-// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a tenth.
-constexpr double kDecodeStepsPerTarget = 9;
+// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about an eighth.
+constexpr double kDecodeStepsPerTarget = 10;
 // No reader can tell shorter gaps apart, so a small model may as well run prompts efficiently.
 constexpr double kShortestDefaultTarget = 0.05;
 // The rest of a target is left for noise.
-constexpr double kPlannedShare = 0.9;
+constexpr double kPlannedShare = 0.85;
 // Where the streams alone miss the target, prompts get this much on top.
 constexpr double kOverloadShare = 0.25;
 

@@ -22,10 +22,10 @@ constexpr std::array<int, 6> kKnots = {1, 4, 8, 16, 64, 1 << 30};
 constexpr int kFirstBulkTerm = 3;
 constexpr int kLastBulkTerm = 5;
 
-constexpr double kOutlierRatio = 1.5;
-constexpr double kPriorWeight = 0.005;  // One fresh measurement weighs 1.
-constexpr double kHalfLife = 32;        // Observations.
-constexpr double kStaleWeight = 0.01;
+constexpr double kOutlierRatio = 1.3;
+constexpr double kPriorWeight = 0.002;  // One fresh measurement weighs 1.
+constexpr double kHalfLife = 12;        // Observations.
+constexpr double kStaleWeight = 0.02;
 constexpr double kLeastFactor = 0.02;  // Of the machine's overall factor.
 
 int magnitude(std::int64_t value) {
@@ -91,7 +91,7 @@ void CostModel::record(const Timing& timing, bool trusted) {
   const double measured = trusted ? timing.seconds : std::min(timing.seconds, usual * (1 << group.slow_streak));
   group.slow_streak = !trusted && timing.seconds > usual ? std::min(group.slow_streak + 1, 8) : 0;
 
-  const bool stale = static_cast<double>(observations_ - group.last_seen) > 4 * kHalfLife;
+  const bool stale = static_cast<double>(observations_ - group.last_seen) > 10 * kHalfLife;
   group.count = std::min(group.count + 1, stale || group.slow_streak > 1 ? 2 : 6);
   group.last_seen = ++observations_;
   const Terms terms = nominal_terms(shape);

@@ -22,11 +22,14 @@ void limit_credit(SchedulerState& state) {
   for (auto& [name, account] : state.accounts) account.seconds = std::max(account.seconds, most - kMostCredit);
 }
 
-// Lower goes first.
+// Lower goes first. Waiting counts only while no older prompt of the same caller is under way: otherwise a backlog
+// would have every prompt started and none finished.
 auto rank(const Sequence& sequence, double now) {
   const Job& job = *sequence.job;
-  const double standing = job.account->seconds + kClassSeconds * aged_class(sequence, now);
-  const bool overdue = !sequence.resident && (sequence.was_preempted || now - sequence.waiting_since >= kAgeingSeconds);
+  const bool ages = !sequence.resident && job.arrival < job.account->oldest_admitted_prompt;
+  const double standing =
+      job.account->seconds + kClassSeconds * (ages ? aged_class(sequence, now) : job.priority_class());
+  const bool overdue = ages && (sequence.was_preempted || now - sequence.waiting_since >= kAgeingSeconds);
   const int work = sequence.resident ? sequence.remaining() : sequence.known() - sequence.expected_hit;
   return std::tuple(standing, overdue ? 0 : work, job.arrival, sequence.choice);
 }
@@ -34,14 +37,24 @@ auto rank(const Sequence& sequence, double now) {
 }  // namespace
 
 int aged_class(const Sequence& sequence, double now) {
-  const double waited = sequence.resident ? 0 : std::max(0.0, now - sequence.waiting_since);
+  const double waited = std::max(0.0, now - sequence.waiting_since);
   const int asked = sequence.job->priority_class();
   return asked - static_cast<int>(std::min<double>(asked, waited / kAgeingSeconds));
 }
 
 void order_prompts(SchedulerState& state, std::vector<Sequence*>& prompts) {
   limit_credit(state);
-  std::ranges::sort(prompts, {}, [&](const Sequence* sequence) { return rank(*sequence, state.now); });
+  for (auto& [name, account] : state.accounts)
+    account.oldest_admitted_prompt = std::numeric_limits<std::uint64_t>::max();
+  for (const Sequence* prompt : prompts) {
+    std::uint64_t& oldest = prompt->job->account->oldest_admitted_prompt;
+    if (prompt->resident) oldest = std::min(oldest, prompt->job->arrival);
+  }
+  std::vector<std::pair<decltype(rank(*prompts[0], 0)), Sequence*>> ranked;
+  ranked.reserve(prompts.size());
+  for (Sequence* prompt : prompts) ranked.emplace_back(rank(*prompt, state.now), prompt);
+  std::ranges::sort(ranked);
+  for (std::size_t i = 0; i < prompts.size(); ++i) prompts[i] = ranked[i].second;
 
   const auto oldest = std::ranges::min_element(
       prompts, {}, [](const Sequence* sequence) { return std::pair(!sequence->resident, sequence->job->arrival); });

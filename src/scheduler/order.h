@@ -7,7 +7,7 @@
 // Whose prompt goes first: priority, ageing, fair shares between callers, and short before long.
 namespace tickwise::sched {
 
-// 0 is the highest. A sequence rises while it waits for admission.
+// The priority of a sequence that waits for admission, which rises with time. 0 is the highest.
 int aged_class(const Sequence& sequence, double now);
 
 void order_prompts(SchedulerState& state, std::vector<Sequence*>& prompts);

@@ -67,6 +67,7 @@ struct Sequence {
 struct CallerAccount {
   double seconds = 0;  // Of the engine's time. Only differences between callers matter.
   int jobs = 0;
+  std::uint64_t oldest_admitted_prompt = 0;  // Its Job::arrival, as of the last plan.
 };
 
 // A request.
