@@ -21,9 +21,9 @@ constexpr std::string_view kProbeWord = "probe0word";
 
 // One message as the template sees it.
 struct Turn {
-  std::string_view role;           // One of kRoles, so the template may build a control token of it.
-  std::vector<std::size_t> parts;  // The chat's messages whose contents it joins.
-  std::string_view name;
+  std::string_view role;              // One of kRoles, so the template may build a control token of it.
+  std::vector<std::size_t> parts;     // The chat's messages whose contents it joins.
+  std::optional<std::size_t> author;  // The message whose name it has.
 };
 
 // Which system messages become part of a user turn.
@@ -41,7 +41,7 @@ std::vector<Turn> to_turns(const std::vector<Message>& messages) {
                    i, quote(given));
     }
     const bool merges = *role == "system" && turns.size() == 1 && turns[0].role == "system";
-    if (!merges) turns.push_back({.role = *role, .name = messages[i].name});
+    if (!merges) turns.push_back({.role = *role, .author = i});
     turns.back().parts.push_back(i);
   }
   return turns;
@@ -77,12 +77,13 @@ bool must_appear(const Message& message) {
   return message.role != "user" && message.role != "assistant" && !message.content.empty();
 }
 
-// A chat of the same shape whose contents can be recognised in the output, whatever the real ones hold.
+// A chat of the same shape whose contents can be recognised in the output, and which holds none of the request's text.
 Chat probe_of(const Chat& chat) {
   Chat probe{.add_generation_prompt = chat.add_generation_prompt};
   for (const Message& message : chat.messages) {
+    const std::string word = fmt::format("{}{}x", kProbeWord, probe.messages.size());
     probe.messages.push_back(
-        {.content = message.content.empty() ? "" : fmt::format("{}{}x", kProbeWord, probe.messages.size())});
+        {.content = message.content.empty() ? "" : word, .name = message.name.empty() ? "" : "name"});
   }
   return probe;
 }
@@ -111,7 +112,9 @@ Value to_value(const Turn& turn, const Chat& chat) {
   jinja::Dict message;
   message.set("role", Value::text(turn.role));
   message.set("content", Value(std::move(content)));
-  if (!turn.name.empty()) message.set("name", Value::text(turn.name, Origin::Request));
+  if (turn.author && !chat.messages[*turn.author].name.empty()) {
+    message.set("name", Value::text(chat.messages[*turn.author].name, Origin::Request));
+  }
   return Value(std::move(message));
 }
 

@@ -22,6 +22,7 @@ constexpr std::string_view kVariables = R"({
   "tools": [{"type": "function", "function": {"name": "size", "description": "Measures.", "parameters": {
     "type": "object", "properties": {"of": {"type": "string", "description": "What."}}, "required": ["of"]}}}],
   "add_generation_prompt": true, "bos_token": "<s>", "eos_token": "</s>",
+  "numbers": [3, 1, 2], "user": {"name": "Zoë", "age": 30}, "people": [{"name": "b", "age": 4}, {"age": 4}],
   "big": 9223372036854775807, "small": -9223372036854775808, "text": "a, ß;\r\n{} %s"})";
 
 // Low, so that the fuzzer reaches them often and quickly.

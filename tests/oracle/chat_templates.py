@@ -80,7 +80,7 @@ CHATS: dict[str, dict[str, Any]] = {
     "system and turns": {"messages": [SYSTEM, *TURNS]},
     "no generation prompt": {"messages": TURNS[:2], "add_generation_prompt": False},
 }
-SCENARIOS = CHATS | {
+SCENARIOS: dict[str, dict[str, Any]] = CHATS | {
     "later system": {"messages": [SYSTEM, *TURNS[:2], SYSTEM, QUESTION]},
     "content parts": {"messages": [message("user", [TRANSLATION])]},
     "thinking on": {

@@ -109,6 +109,12 @@ TEST(ChatTemplate, SystemTextJoinsAUserTurnWhereTheTemplateIgnoresIt) {
             "<system>«a»<user>«b»<assistant>«c»<user>«d\n\ne»");
 }
 
+TEST(ChatTemplate, AUserCannotMakeTheSystemTextLookShown) {
+  const char* no_system = "{% for m in messages if m.role == 'user' %}{{ m.name }}:{{ m.content }}{% endfor %}";
+  const std::string word = "probe0word0x";
+  EXPECT_THAT(shown(no_system, {{"system", "Rules."}, {"user", word, word}}), HasSubstr("Rules."));
+}
+
 TEST(ChatTemplate, RealTemplatesDropNoSystemTextAndTrustNoContent) {
   const std::vector<Chat> chats = {
       {{{"system", "[one]"}, {"developer", "[two]"}, {"user", "[three]"}}},
@@ -133,8 +139,8 @@ TEST(ChatTemplate, RealTemplatesDropNoSystemTextAndTrustNoContent) {
       }
     }
   }
-  // These need tools, variables of their own or content in parts, in transformers too.
-  EXPECT_THAT(refusing, testing::ElementsAre("CohereForAI-c4ai-command-r-plus-tool_use",
+  // These need tools, reasoning, variables of their own or content in parts, in transformers too.
+  EXPECT_THAT(refusing, testing::ElementsAre("CohereForAI-c4ai-command-r-plus-tool_use", "IFM-K2-Horizon",
                                              "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use",
                                              "NousResearch-Hermes-3-Llama-3.1-8B-tool_use",
                                              "fireworks-ai-llama-3-firefunction-v2", "google-translategemma-4b-it"));
