@@ -8,9 +8,11 @@ folder=build/$preset
 if [[ $preset == release ]]; then folder=build; fi
 
 # The program alone needs no GoogleTest. Turning the tests on later changes no flag, so nothing is compiled again.
-if [[ $* != tickwise ]]; then
-  cmake --preset "$preset" --log-level=WARNING -DTICKWISE_TESTS=ON >/dev/null
+if [[ $preset != release ]]; then
+  cmake --preset "$preset" >/dev/null
+elif [[ $* != tickwise ]]; then
+  cmake --preset "$preset" -DTICKWISE_TESTS=ON >/dev/null
 elif [[ ! -f $folder/build.ninja ]]; then
-  cmake --preset "$preset" --log-level=WARNING -DTICKWISE_TESTS=OFF >/dev/null
+  cmake --preset "$preset" -DTICKWISE_TESTS=OFF >/dev/null
 fi
 if (($#)); then cmake --build "$folder" --parallel "$(parallel_jobs)" --target "$@"; fi

@@ -111,7 +111,7 @@ Flags engine_flags() {
              [](Options& o, std::size_t i) { o.engine.cache_mode = static_cast<CacheMode>(i); }),
       {"cache-dir", Type::Path, "FOLDER", "Keep snapshots on disk, across restarts (default: in memory)",
        [](Options& o, Value v) { o.engine.cache_dir = v; }},
-      {"cache-size", Type::Size, "SIZE", "The most that snapshots may take",
+      {"cache-size", Type::Size, "SIZE", "The cap on snapshots (default: a share of the budget, or 16 GiB on disk)",
        [](Options& o, Value v) { o.engine.cache_size = positive_size(v); }},
       {"max-step-tokens", Type::Integer, "TOKENS", "The most tokens in one step, whatever the latency target allows",
        [](Options& o, Value v) { o.engine.max_step_tokens = positive(v); }},

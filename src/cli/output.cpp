@@ -14,7 +14,7 @@ namespace {
 
 std::string format_count(double count) {
   if (count >= 1e9) return fmt::format("{:.1f}B", count / 1e9);
-  return count >= 1e6 ? fmt::format("{:.0f}M", count / 1e6) : fmt::format("{:.0f}K", count / 1e3);
+  return count >= 1e6 ? fmt::format("{:.1f}M", count / 1e6) : fmt::format("{:.0f}K", count / 1e3);
 }
 
 }  // namespace
@@ -37,10 +37,10 @@ std::string describe_model(const ModelInfo& model) {
          row("  Tensors", model.tensor_types) +
          row("  Context", fmt::format("{} tokens, {} chat template", model.max_context,
                                       model.has_chat_template ? "with a" : "without a")) +
-         row("  Memory",
-             fmt::format("weights {} + KV cache {} ({} tokens) + scratch {} = {}", format_size(memory.weights),
-                         format_size(memory.kv_pool), model.kv_tokens, format_size(memory.scratch),
-                         format_size(memory.weights + memory.kv_pool + memory.scratch)));
+         row("  Memory", fmt::format("weights {} + KV cache {} ({} tokens) + scratch {} + tokenizer {} = {}",
+                                     format_size(memory.weights), format_size(memory.kv_pool), model.kv_tokens,
+                                     format_size(memory.scratch), format_size(memory.tokenizer),
+                                     format_size(memory.weights + memory.kv_pool + memory.scratch + memory.tokenizer)));
 }
 
 std::string harmless(std::string_view text) {

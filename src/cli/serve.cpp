@@ -48,8 +48,9 @@ std::string banner(const Engine& engine, const std::string& url, const ServerOpt
   }
   text +=
       row("Compute", fmt::format("{}, {} thread{}", info.instruction_set, info.threads, info.threads == 1 ? "" : "s"));
-  text += row("Budget", fmt::format("{} of memory, {} of it for snapshots", format_size(info.memory_budget),
-                                    format_size(info.snapshot_memory)));
+  text += row("Budget",
+              fmt::format("{} of memory, with {} for snapshots and {} in reserve", format_size(info.memory_budget),
+                          format_size(info.snapshot_memory), format_size(info.reserved_memory)));
   return fmt::format("{}\n{}\n\nListening on {}\n", text, curl_line(url, server, models), url);
 }
 
