@@ -22,7 +22,7 @@ StepLoop::~StepLoop() {
   thread_.join();
 }
 
-ModelId StepLoop::add_model(const LoadedModel& model) {
+ModelId StepLoop::add_model(LoadedModel& model) {
   std::unique_lock lock(mutex_);
   const ModelId id = next_model_++;
   std::future<void> done = mail_.joining.emplace_back(Joining{id, &model, WarmUp(model)}).done.get_future();
@@ -113,6 +113,9 @@ void StepLoop::warm_up_one_batch() {
   Joining& joining = joining_.front();
   try {
     if (!joining.warm_up.advance(real_time)) return;
+    const Peaks peaks = joining.model->network.backend->measure_peaks();
+    joining.model->info.peak_bytes_per_second = peaks.bytes_per_second;
+    joining.model->info.peak_operations_per_second = peaks.operations_per_second;
     stepper_.add_model(joining.id, *joining.model, joining.warm_up.spec());
     publish();
     joining.done.set_value();

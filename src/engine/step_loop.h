@@ -22,7 +22,8 @@ class StepLoop {
   ~StepLoop();
 
   // Warms the model up and opens it to requests. It must live until remove_model has returned, or the loop is gone.
-  ModelId add_model(const LoadedModel& model);
+  // Fills in the peaks of its info, since only this thread may use the pool.
+  ModelId add_model(LoadedModel& model);
   // Closes the model to new requests, and waits for those that it has.
   void remove_model(ModelId model);
 
@@ -36,7 +37,7 @@ class StepLoop {
  private:
   struct Joining {
     ModelId id;
-    const LoadedModel* model;
+    LoadedModel* model;
     WarmUp warm_up;
     std::promise<void> done;
   };

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "program/batch.h"
+#include "program/profile.h"
 #include "tickwise/options.h"
 
 namespace tickwise {
@@ -23,6 +24,12 @@ struct BackendFootprint {
   std::uint64_t scratch = 0;
 };
 
+// What the device can do at best, on all of the back end's threads.
+struct Peaks {
+  double bytes_per_second = 0;       // Reading the model's weights, from a cache if they fit one.
+  double operations_per_second = 0;  // With the arithmetic that most of its products use.
+};
+
 // Throws Status::Unknown for a batch that would take a back end outside its memory.
 void check_batch(const Batch& batch, const BackendOptions& options, int vocabulary);
 
@@ -34,6 +41,11 @@ class Backend {
 
   // Returns [logit rows in batch order, vocabulary], which the caller may change, valid until the next run.
   virtual std::span<float> run(const Batch& batch) = 0;
+
+  // Of the last run.
+  virtual const Profile& profile() const = 0;
+  // Takes tens of milliseconds. Zeros where a back end does not aim at the machine's limits.
+  virtual Peaks measure_peaks() { return {}; }
 
   // Pages as opaque bytes, for snapshots. They suit a back end of the same model, KV type and instruction set.
   // A page's unused positions may hold anything.

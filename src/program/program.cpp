@@ -8,19 +8,6 @@
 namespace tickwise {
 namespace {
 
-// The matrices that an op multiplies by.
-std::vector<const Matrix*> products_of(const Op& op) {
-  std::vector<const Matrix*> matrices;
-  if (const auto* project = std::get_if<Project>(&op)) {
-    for (const Project::Target& target : project->targets) matrices.push_back(&target.weight);
-  } else if (const auto* mlp = std::get_if<GatedMlp>(&op)) {
-    matrices = {&mlp->gate, &mlp->up, &mlp->down};
-  } else if (const auto* logits = std::get_if<Logits>(&op)) {
-    matrices.push_back(&logits->weight);
-  }
-  return matrices;
-}
-
 std::int64_t values_of(const Matrix& matrix) {
   return std::int64_t{matrix.rows()} * matrix.columns();
 }
@@ -42,12 +29,12 @@ void Matrix::read_row(int row, std::byte* out) const {
 std::vector<const Matrix*> distinct_matrices(const Program& program) {
   std::vector<const Matrix*> distinct;
   std::set<Matrix::Identity> seen;
+  const auto add = [&](const Matrix& matrix) {
+    if (seen.insert(matrix.identity()).second) distinct.push_back(&matrix);
+  };
   for (const Op& op : program.ops) {
-    std::vector<const Matrix*> matrices = products_of(op);
-    if (const auto* embed = std::get_if<Embed>(&op)) matrices.push_back(&embed->table);
-    for (const Matrix* matrix : matrices) {
-      if (seen.insert(matrix->identity()).second) distinct.push_back(matrix);
-    }
+    if (const auto* embed = std::get_if<Embed>(&op)) add(embed->table);
+    for_each_product(op, add);
   }
   return distinct;
 }
@@ -60,7 +47,7 @@ ProgramCost cost_of(const Program& program) {
   }
   std::int64_t* operations = &cost.operations_per_token;
   for (const Op& op : program.ops) {
-    for (const Matrix* matrix : products_of(op)) *operations += 2 * values_of(*matrix);
+    for_each_product(op, [&](const Matrix& matrix) { *operations += 2 * values_of(matrix); });
     if (std::holds_alternative<KeepLogitRows>(op)) operations = &cost.operations_per_logit_row;
     if (const auto* attention = std::get_if<Attention>(&op)) {
       cost.operations_per_attended += 4 * program.slot_widths[attention->query];

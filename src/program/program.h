@@ -122,6 +122,18 @@ struct Program {
   int vocabulary() const { return std::get<Logits>(ops.back()).weight.rows(); }
 };
 
+// Calls visit(matrix) for each matrix that the op multiplies by.
+template <class Visit>
+void for_each_product(const Op& op, const Visit& visit) {
+  if (const auto* project = std::get_if<Project>(&op)) {
+    for (const Project::Target& target : project->targets) visit(target.weight);
+  } else if (const auto* mlp = std::get_if<GatedMlp>(&op)) {
+    for (const Matrix* matrix : {&mlp->gate, &mlp->up, &mlp->down}) visit(*matrix);
+  } else if (const auto* logits = std::get_if<Logits>(&op)) {
+    visit(logits->weight);
+  }
+}
+
 // Every matrix of the program. Tied embeddings come once.
 std::vector<const Matrix*> distinct_matrices(const Program& program);
 

@@ -52,10 +52,11 @@ void add_demand(MemoryDemand& demand, const Program& program, BackendOptions lim
 }
 
 ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotment& allotment) {
+  const ProgramCost cost = cost_of(model.program);
   return {.name = demand.name,
           .architecture = model.architecture,
           .tensor_types = tensor_type_shares(model.program),
-          .parameters = cost_of(model.program).parameters,
+          .parameters = cost.parameters,
           .layers = model.layers,
           .vocabulary = model.program.vocabulary(),
           .max_context = allotment.context,
@@ -63,7 +64,11 @@ ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotme
           .memory = {.weights = demand.weights,
                      .kv_pool = allotment.pages * demand.per_page,
                      .scratch = demand.scratch,
-                     .tokenizer = demand.tokenizer}};
+                     .tokenizer = demand.tokenizer},
+          .operations_per_token = cost.operations_per_token,
+          .operations_per_sample = cost.operations_per_logit_row,
+          .operations_per_attended = cost.operations_per_attended,
+          .kv_bytes_per_token = static_cast<std::int64_t>(demand.per_page / kPageTokens)};
 }
 
 }  // namespace tickwise

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/paged_attention.h"
+#include "backends/cpu/peaks.h"
 #include "backends/cpu/weights.h"
 
 namespace tickwise {
@@ -59,7 +60,8 @@ class CpuBackend final : public Backend {
         products_(program_, options.max_tokens, kernels_, pool),
         attention_(program_, options, kv_, kernels_, pool),
         activations_(activation_bytes(program_, options)),
-        logits_(logit_bytes(program_, options)) {
+        logits_(logit_bytes(program_, options)),
+        profiler_(program_, options.pages, kv_.page_bytes()) {
     auto* next = activations_.as<float>();
     for (const int width : activation_widths(program_)) {
       slots_.push_back({next, stride_for(width)});
@@ -70,12 +72,17 @@ class CpuBackend final : public Backend {
   std::span<float> run(const Batch& batch) override {
     check_batch(batch, options_, program_.vocabulary());
     place_rows(batch);
+    profiler_.start(batch);
     for (const Op& op : program_.ops) {
       if (rows_.empty()) break;
       std::visit([this](const auto& typed) { execute(typed); }, op);
+      profiler_.finished(op);
     }
     return {logits_.as<float>(), rows_.size() * program_.vocabulary()};
   }
+
+  const Profile& profile() const override { return profiler_.profile(); }
+  Peaks measure_peaks() override { return cpu::measure_peaks(program_, weights_, kernels_, pool_); }
 
   std::size_t page_bytes() const override { return kv_.page_bytes(); }
   void read_page(PageId page, std::span<std::byte> bytes) const override {
@@ -169,6 +176,7 @@ class CpuBackend final : public Backend {
   PagedAttention attention_;
   Buffer activations_;
   Buffer logits_;
+  Profiler profiler_;
   std::vector<Rows> slots_;
   // Of the batch that is running.
   std::vector<RowPlace> rows_;

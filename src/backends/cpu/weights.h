@@ -20,6 +20,7 @@ class Weights {
   Weights(const Program& program, const ThreadPool& pool);
 
   const PackedMatrix& operator[](const Matrix& matrix) const { return packed_.at(matrix.identity()); }
+  const std::vector<Buffer>& buffers() const { return memory_; }
 
  private:
   void allocate(const std::vector<const Matrix*>& matrices, const Placement& placement);

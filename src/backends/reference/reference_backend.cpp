@@ -102,7 +102,10 @@ struct Run {
 class ReferenceBackend final : public Backend {
  public:
   ReferenceBackend(Program program, const BackendOptions& options)
-      : program_(std::move(program)), options_(options), pages_(program_.states, options.kv_type, options.pages) {
+      : program_(std::move(program)),
+        options_(options),
+        pages_(program_.states, options.kv_type, options.pages),
+        profiler_(program_, options.pages, pages_.page_bytes()) {
     for (const int width : program_.slot_widths) slots_.emplace_back(width);
     for (const Matrix* matrix : distinct_matrices(program_)) {
       if (matrix->type != matrix->tensor.type) convert(*matrix);
@@ -118,9 +121,15 @@ class ReferenceBackend final : public Backend {
       rows += runs_.back().count;
     }
     for (Rows& slot : slots_) slot.resize(rows);
-    for (const Op& op : program_.ops) std::visit([this](const auto& typed) { execute(typed); }, op);
+    profiler_.start(batch);
+    for (const Op& op : program_.ops) {
+      std::visit([this](const auto& typed) { execute(typed); }, op);
+      profiler_.finished(op);
+    }
     return logits_.all();
   }
+
+  const Profile& profile() const override { return profiler_.profile(); }
 
   std::size_t page_bytes() const override { return pages_.page_bytes(); }
 
@@ -272,6 +281,7 @@ class ReferenceBackend final : public Backend {
   Program program_;
   BackendOptions options_;
   KvPages pages_;
+  Profiler profiler_;
   std::map<std::pair<const std::byte*, TensorType>, Buffer> converted_;
   std::vector<Rows> slots_;
   std::vector<Run> runs_;

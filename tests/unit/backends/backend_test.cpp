@@ -169,6 +169,42 @@ TEST_P(BackendTest, SharedAndCopiedPagesChangeNoBit) {
 INSTANTIATE_TEST_SUITE_P(Shapes, BackendTest, ::testing::ValuesIn(kCases),
                          [](const auto& shape) { return shape.param.name; });
 
+TEST(Backend, CountsEachOpsWork) {
+  test::RandomWeights random(5);
+  const Program program = test::random_program(random, {.window = 10});
+  const BackendOptions options = {.pages = 3, .max_tokens = 40, .max_logit_rows = 2};
+  const std::vector<Token> tokens = random.tokens(40, 75);
+  const std::vector<PageId> first = {0, 1};
+  const std::vector<PageId> fork = {0, 2};
+  ThreadPool pool(2);
+  for (const auto& backend : {make_reference_backend(program, options),
+                              make_cpu_backend(program, options, test::tuned_isas().back(), pool)}) {
+    backend->run({{std::span(tokens).first(32), 0, 0, first}});
+    backend->run({{std::span(tokens).first(3), 32, 1, first}, {std::span(tokens).first(1), 32, 1, fork}});
+    const auto work = [&](const Op& op) { return backend->profile()[op.index()]; };
+    // Four rows go through the first layer, and two through the second.
+    EXPECT_EQ(work(GatedMlp{}).operations, (4 + 2) * 3 * 2 * 72 * 100);
+    EXPECT_EQ(work(GatedMlp{}).bytes, 2 * 3 * 72 * 100 * 4);
+    EXPECT_EQ(work(Logits{}).operations, 2 * 2 * 75 * 72);
+    EXPECT_EQ(work(Attention{}).operations, (4 * 10 + 35 + 33) * 4 * 96);
+    // The shared page counts once: nine of its positions in the window, and all of them in the second layer.
+    EXPECT_EQ(work(Attention{}).bytes, (9 + 4 + 32 + 4) * 2 * 32 * 2);
+    EXPECT_GT(work(Attention{}).seconds, 0);
+  }
+}
+
+TEST(Backend, MeasuresPeaksOnEveryInstructionSet) {
+  test::RandomWeights random(6);
+  ThreadPool pool(1);
+  for (const Isa isa : test::tuned_isas()) {
+    for (const test::Shape& shape :
+         {test::Shape{}, test::Shape{.type = TensorType::BF16}, quantized(TensorType::Q4_K).shape}) {
+      const Peaks peaks = make_cpu_backend(test::random_program(random, shape), {1, 1, 1}, isa, pool)->measure_peaks();
+      EXPECT_TRUE(std::isnormal(peaks.bytes_per_second) && std::isnormal(peaks.operations_per_second)) << isa_name(isa);
+    }
+  }
+}
+
 TEST(Backend, RefusesABatchThatLeavesItsMemory) {
   test::RandomWeights random(4);
   ThreadPool pool(1);

@@ -11,6 +11,9 @@
 // Kernels call no inline function that portable code also has: the linker might keep their copy of it for everyone.
 namespace tickwise::cpu {
 
+// How far ahead a stream of weights is prefetched: what memory delivers to a core within its latency, and some more.
+inline constexpr std::size_t kStreamingDistance = 4096;
+
 // What a product does with the output that is already there.
 enum class Combine {
   Replace,
@@ -93,6 +96,9 @@ struct Kernels {
   void (*rotate_adjacent)(float* head, const float* cosines, const float* sines, int pairs);
   KvKernels kv_f16;
   KvKernels kv_q8;
+  // For measuring the machine's limits. The second goes by InputForm, and returns the operations that it did.
+  void (*read_through)(const std::byte* memory, std::size_t bytes);
+  double (*multiply_idly[kInputFormCount])(int rounds);
 };
 
 Kernels kernels_for(Isa isa);

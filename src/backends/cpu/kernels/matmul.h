@@ -224,8 +224,6 @@ void finish_strip(const ProductTask& task, int first_row, int first_token, int t
 
 template <class V, TensorType Type>
 void multiply(const ProductTask& task) {
-  // About what memory delivers to a core within its latency, with room to spare.
-  constexpr std::size_t kStreamingDistance = 4096;
   int passes = 0;
   for (int left = task.tokens; left > 0; left -= vector::tile_size<V>(left)) {
     passes += kStripRows / V::kLanes / panels_for<V>(vector::tile_size<V>(left));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/limits.h"
 #include "backends/cpu/kernels/matmul.h"
 
 // Instantiates the kernels for one vector layer.
@@ -12,12 +13,14 @@ void set_products(Kernels& kernels) {
 }
 
 template <class V, InputForm... Forms>
-void set_encoders(Kernels& kernels) {
+void set_forms(Kernels& kernels) {
   ((kernels.encode[static_cast<int>(Forms)] = encode<V, Forms>), ...);
+  ((kernels.multiply_idly[static_cast<int>(Forms)] = multiply_idly<V, Forms>), ...);
 }
 
 template <class V>
 void set_quantized_products(Kernels& kernels) {
+  set_forms<V, InputForm::Int8x32, InputForm::Int8x256>(kernels);
   using enum TensorType;
   set_products<V, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K>(kernels);
 }
@@ -25,7 +28,7 @@ void set_quantized_products(Kernels& kernels) {
 template <class V>
 Kernels make_kernels() {
   Kernels kernels{};
-  set_encoders<V, InputForm::F32, InputForm::Int8x32, InputForm::Int8x256>(kernels);
+  set_forms<V, InputForm::F32>(kernels);
   set_products<V, TensorType::F32, TensorType::F16, TensorType::BF16>(kernels);
   set_quantized_products<V>(kernels);
   kernels.rms_norm = rms_norm<V>;
@@ -33,6 +36,7 @@ Kernels make_kernels() {
   kernels.rotate_adjacent = rotate<V, true>;
   kernels.kv_f16 = {KvF16<V>::write, attend<V, KvF16<V>>};
   kernels.kv_q8 = {KvQ8<V>::write, attend<V, KvQ8<V>>};
+  kernels.read_through = read_through<V>;
   return kernels;
 }
 

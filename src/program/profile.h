@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/clock.h"
+#include "program/batch.h"
+#include "program/program.h"
+
+namespace tickwise {
+
+struct OpWork {
+  double seconds = 0;
+  double operations = 0;  // A multiply-add is two.
+  double bytes = 0;       // The least that must cross the memory bus: weights and KV pages, each once.
+};
+
+// One run's work for each kind of op, by its index in Op.
+using Profile = std::array<OpWork, std::variant_size_v<Op>>;
+
+// Times a back end's ops and counts their work. It allocates only when it is made.
+class Profiler {
+ public:
+  // `page_bytes` is what one page takes over all states.
+  Profiler(const Program& program, int pages, std::size_t page_bytes);
+
+  // `batch` stays valid through the run.
+  void start(const Batch& batch);
+  // Charges the time since the last call to the op.
+  void finished(const Op& op);
+
+  const Profile& profile() const { return profile_; }
+
+ private:
+  // Of the rows that are still in the pass.
+  struct Reach {
+    int window = -1;       // That it was counted for.
+    double attended = 0;   // Pairs of a row and a position.
+    double positions = 0;  // Distinct ones.
+  };
+
+  const Reach& reach(int window);
+  double position_bytes(int state) const;
+  void add_product(const Matrix& matrix, OpWork& work) const;
+
+  const Program& program_;
+  double bytes_per_kv_value_;
+  const Batch* batch_ = nullptr;
+  bool only_logit_rows_ = false;
+  double rows_ = 0;
+  Reach reach_;
+  std::vector<std::uint64_t> last_count_;  // For each page, the count that last met it.
+  std::uint64_t count_ = 0;
+  Clock::time_point mark_;
+  Profile profile_{};
+};
+
+}  // namespace tickwise
