@@ -51,6 +51,10 @@ int PageCache::pages_needed(const PageTable& table, int end) const {
   return std::max(0, pages_for(end) - table.held()) + (copies ? 1 : 0);
 }
 
+int PageCache::fresh_among(int count) const {
+  return std::clamp(count - static_cast<int>(pool_.freed_pages().size()), 0, size() - pool_.touched());
+}
+
 int PageCache::reserve(PageTable& table, int end) {
   if (table.computed_ % kPageTokens != 0) {
     if (pages_needed(table, table.computed_) > available()) return table.computed_;

@@ -47,6 +47,11 @@ class PageCache {
 
   // How many available pages reserve() needs to reach `end`.
   int pages_needed(const PageTable& table, int end) const;
+  // Of `count` more pages, how many would be used for the first time, and how many would be saved to make room.
+  int fresh_among(int count) const;
+  int saves_among(int count) const {
+    return options_.snapshots == nullptr || options_.write_through ? 0 : std::max(0, count - counts().free);
+  }
   // Makes the positions from table.computed() to `end` writable, or as many as it can. Returns where those end.
   int reserve(PageTable& table, int end);
   // Records that the first `computed` of `tokens` are in the pages, and gives back what was reserved beyond them.

@@ -101,7 +101,7 @@ int reserve_tokens(SchedulerState& state, Sequence& sequence, int count) {
   const int end = sequence.computed() + count;
   while (cache.pages_needed(sequence.table, end) > cache.available() && preempt_for(state, sequence)) {
   }
-  return cache.reserve(sequence.table, end) - sequence.computed();
+  return sequence.model().target.reserve(sequence.table, end) - sequence.computed();
 }
 
 }  // namespace tickwise::sched

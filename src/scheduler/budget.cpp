@@ -38,14 +38,16 @@ double step_budget(SchedulerState& state, bool has_streams) {
   return streams < target ? kPlannedShare * target : (1 + kOverloadShare) * streams;
 }
 
-int tokens_within(const Executor& executor, int first_position, int most, double seconds) {
+int tokens_within(const Executor& executor, const PageTable& table, int most, double seconds, double save_seconds) {
   const double limit = executor.cost.seconds(executor.shape) + seconds;
   int fits = 0;
   while (fits < most) {
     const int count = fits + (most - fits + 1) / 2;
     StepShape shape = executor.shape;
-    shape.add_segment(first_position, count, 0);
-    if (executor.cost.seconds(shape) <= limit) {
+    shape.add_segment(table.computed(), count, 0);
+    const int pages = pages_for(table.computed() + count) - table.held();
+    shape.fresh_pages += executor.cache.fresh_among(pages);
+    if (executor.cost.seconds(shape) + executor.cache.saves_among(pages) * save_seconds <= limit) {
       fits = count;
     } else {
       most = count - 1;
@@ -58,7 +60,8 @@ int chunk_size(const Sequence& sequence, double seconds, bool must_progress) {
   const Executor& executor = sequence.model().target;
   const int wanted = sequence.remaining() - (executor.rows_left() > 0 ? 0 : 1);
   const int most = std::min(wanted, executor.tokens_left());
-  const int count = tokens_within(executor, sequence.computed(), most, seconds);
+  const double save_seconds = sequence.model().cost_of(PageOp::Kind::Save).seconds();
+  const int count = tokens_within(executor, sequence.table, most, seconds, save_seconds);
   if (count == wanted) return count;
 
   const int before = executor.shape.tokens;

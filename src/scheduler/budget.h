@@ -8,8 +8,9 @@ namespace tickwise::sched {
 // The seconds to plan for, once the streams and nothing else have been granted their tokens.
 double step_budget(SchedulerState& state, bool has_streams);
 
-// The most tokens, up to `most`, that a segment at `first_position` can add to the executor's batch in `seconds`.
-int tokens_within(const Executor& executor, int first_position, int most, double seconds);
+// The most tokens, up to `most`, that can be added to a table and to the executor's batch in `seconds`.
+// Each page that has to be saved to make room takes `save_seconds`.
+int tokens_within(const Executor& executor, const PageTable& table, int most, double seconds, double save_seconds);
 
 // The chunk of a prompt that has no grant yet. With `must_progress` it is not 0 for lack of time.
 int chunk_size(const Sequence& sequence, double seconds, bool must_progress);

@@ -12,6 +12,7 @@ namespace {
 constexpr double kBytesPerSecond = 35e9;
 constexpr double kOperationsPerSecond = 1100e9;
 constexpr double kAttentionOperationsPerSecond = 500e9;
+constexpr double kFreshBytesPerSecond = 1e9;  // From 0.3 GB/s in a virtual machine to ten times that.
 constexpr double kStepOverhead = 50e-6;
 constexpr double kTokenOverhead = 1e-6;
 constexpr double kSamplingSeconds = 20e-6;
@@ -44,7 +45,8 @@ CostModel::CostModel(const ProgramCost& cost, std::uint64_t page_bytes, std::spa
               token,
               kSamplingSeconds + static_cast<double>(cost.operations_per_logit_row) / kOperationsPerSecond,
               kLeastPerPosition + static_cast<double>(page_bytes) / kPageTokens / kBytesPerSecond,
-              kLeastPerPosition + static_cast<double>(cost.operations_per_attended) / kAttentionOperationsPerSecond};
+              kLeastPerPosition + static_cast<double>(cost.operations_per_attended) / kAttentionOperationsPerSecond,
+              kLeastPerPosition + static_cast<double>(page_bytes) / kFreshBytesPerSecond};
   factors_.fill(1);
   for (const Timing& timing : warm_up) record(timing, true);
   fit();
@@ -58,6 +60,7 @@ CostModel::Terms CostModel::nominal_terms(const StepShape& shape) const {
   terms[6] *= shape.logit_rows;
   terms[7] *= static_cast<double>(shape.positions_read);
   terms[8] *= static_cast<double>(shape.attended);
+  terms[9] *= shape.fresh_pages;
   return terms;
 }
 
@@ -85,7 +88,7 @@ void CostModel::record(const Timing& timing, bool trusted) {
   const StepShape& shape = timing.shape;
   if (shape.tokens == 0 || !(timing.seconds > 0)) return;
   Group& group = groups_[{magnitude(shape.tokens - 1), magnitude(shape.positions_read / 512),
-                          2 * shape.logit_rows > shape.tokens}];
+                          2 * shape.logit_rows > shape.tokens, shape.fresh_pages > 0}];
   // Noise only ever adds time. One slow step counts for little; each further one in a row is believed more.
   const double usual = seconds(shape) * kOutlierRatio;
   const double measured = trusted ? timing.seconds : std::min(timing.seconds, usual * (1 << group.slow_streak));
@@ -147,7 +150,8 @@ PageOpCost::PageOpCost(std::uint64_t page_bytes, double nominal_bytes_per_second
     : nominal_(kStepOverhead + static_cast<double>(page_bytes) / nominal_bytes_per_second), seconds_(nominal_) {}
 
 void PageOpCost::observe(double seconds) {
-  seconds_ += (std::clamp(seconds, kTokenOverhead, 3 * seconds_) - seconds_) / 8;
+  count_ = std::min(count_ + 1, 8);
+  seconds_ += (std::clamp(seconds, kTokenOverhead, 4 * seconds_) - seconds_) / count_;
 }
 
 void PageOpCost::relax() {

@@ -12,8 +12,9 @@
 namespace tickwise {
 
 // Predicts a batch's seconds on one back end. The terms are a floor for reading the weights, a cost per token that
-// changes at 4, 8, 16 and 64 tokens, logit rows, KV positions read and pairs attended. They start from the Program's
-// arithmetic on a nominal machine and are fitted to measurements. None is negative, so more work never predicts less.
+// changes at 4, 8, 16 and 64 tokens, logit rows, KV positions read, pairs attended and fresh pages. They start from the
+// Program's arithmetic on a nominal machine and are fitted to measurements. None is negative, so more work never
+// predicts less.
 class CostModel {
  public:
   CostModel(const ProgramCost& cost, std::uint64_t page_bytes, std::span<const Timing> warm_up);
@@ -26,7 +27,7 @@ class CostModel {
   void observe(const Timing& timing);
 
  private:
-  static constexpr int kTerms = 9;
+  static constexpr int kTerms = 10;
   using Terms = std::array<double, kTerms>;
 
   // The recent mean of the batches of about one size and depth. The fit is to these and not to single steps,
@@ -45,16 +46,20 @@ class CostModel {
 
   Terms nominal_{};  // Seconds per unit of each term.
   Terms factors_{};  // This machine's multiples of them.
-  std::map<std::tuple<int, int, bool>, Group> groups_;
+  std::map<std::tuple<int, int, bool, bool>, Group> groups_;
   std::int64_t observations_ = 0;
 };
 
 // The seconds of one kind of page op.
 class PageOpCost {
  public:
+  // Until this many are timed, the estimate may be far too low.
+  static constexpr int kFirstSamples = 4;
+
   PageOpCost(std::uint64_t page_bytes, double nominal_bytes_per_second);
 
   double seconds() const { return seconds_; }
+  bool is_measured() const { return count_ >= kFirstSamples; }
   void observe(double seconds);
   // Moves a little towards the nominal rate. An op that is avoided as too slow would otherwise never be timed again.
   void relax();
@@ -62,6 +67,7 @@ class PageOpCost {
  private:
   double nominal_;
   double seconds_;
+  int count_ = 0;
 };
 
 }  // namespace tickwise

@@ -94,9 +94,10 @@ class Planner {
         wake_at(state_.next_save_at);
         continue;
       }
-      const double each = model.cost_of(PageOp::Kind::Save).seconds();
-      model.planning.saves = std::clamp(static_cast<int>((allowed - seconds) / each), 1, unsaved);
-      seconds += model.planning.saves * each;
+      const PageOpCost& save = model.cost_of(PageOp::Kind::Save);
+      const int most = save.is_measured() ? unsaved : 1;
+      model.planning.saves = std::clamp(static_cast<int>((allowed - seconds) / save.seconds()), 1, most);
+      seconds += model.planning.saves * save.seconds();
     }
     return seconds;
   }
@@ -112,12 +113,12 @@ class Planner {
     }
     order_prompts(state_, prompts);
     for (Sequence* prompt : prompts) {
-      if (take_turn(*prompt) == Turn::NoTime || out_of_time_) break;
+      if (take_turn(*prompt) == Turn::NoTime) break;
     }
   }
 
   Turn take_turn(Sequence& sequence) {
-    if (sequence.model().target.tokens_left() == 0) return Turn::BatchFull;
+    if (sequence.model().planning.full || sequence.model().target.tokens_left() == 0) return Turn::BatchFull;
     if (!sequence.resident) {
       if (awaits_fork(sequence)) return Turn::AwaitsFork;
       if (!try_admit(state_, sequence)) return Turn::NotAdmitted;
@@ -148,8 +149,8 @@ class Planner {
       if (wanted == 0) return target.rows_left() == 0 ? Turn::BatchFull : Turn::NoTime;
       const int count = reserve_tokens(state_, sequence, wanted);
       if (count == 0) return Turn::NoPages;
-      // What a cut chunk leaves of the time is less than a tile, and is no reason to admit another prompt.
-      out_of_time_ = wanted < std::min(sequence.remaining() - 1, target.tokens_left() - kPageTokens);
+      // What a cut chunk leaves is less than a tile, and is no reason to admit another prompt.
+      if (wanted < sequence.remaining() - 1) sequence.model().planning.full = true;
       set_grant(sequence, count, 0);
     }
     prompt_served_ = true;
@@ -190,7 +191,6 @@ class Planner {
   std::vector<std::pair<Model*, std::vector<Sequence*>>> streams_;
   double budget_ = 0;
   bool prompt_served_ = false;
-  bool out_of_time_ = false;
 };
 
 }  // namespace

@@ -120,7 +120,8 @@ bool plan_restores(SchedulerState& state, Sequence& sequence, double seconds, bo
   const Tokens tokens = sequence.reusable();
   const double limit = state.planned_seconds() + seconds;
   bool& planned = sequence.grant.restores;
-  for (int position = sequence.computed();;) {
+  int pages_left = restore.is_measured() ? cache.size() : PageOpCost::kFirstSamples;
+  for (int position = sequence.computed(); pages_left > 0; --pages_left) {
     const int page = position / kPageTokens;
     const PrefixIndex::Match match = cache.find_snapshot(sequence.table, tokens, page);
     const int end = page * kPageTokens + match.length;

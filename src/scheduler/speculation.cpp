@@ -97,7 +97,7 @@ int plan_draft_model(Executor& draft, Sequence& stream, int length, double savin
     const int generated = stream.known() - stream.job->prompt_tokens();
     const int to_come = std::min(stream.job->final_length() - stream.known(), std::max(kExpectedTokens, generated));
     if (draft.cost.bulk_seconds(table.computed(), lag - kOrdinaryLag) > saving * to_come) return 0;
-    count = tokens_within(draft, table.computed(), count, seconds);
+    count = tokens_within(draft, table, count, seconds, 0);
   }
   const int guesses = count == lag ? length : 0;
   const int end = table.computed() + count + std::max(0, guesses - 1);
@@ -129,7 +129,7 @@ void plan_drafts(SchedulerState& state, Model& model, std::span<Sequence* const>
     if (choice.lengths[index] == 0) continue;
     Sequence& stream = *streams[index];
     // Nobody is preempted for a guess.
-    const int end = model.target.cache.reserve(stream.table, stream.known() + choice.lengths[index]);
+    const int end = model.target.reserve(stream.table, stream.known() + choice.lengths[index]);
     int length = std::max(0, end - stream.known());
     if (model.draft && length > 0) length = plan_draft_model(*model.draft, stream, length, choice.saving, seconds_left);
     set_grant(stream, 1, length);

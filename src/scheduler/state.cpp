@@ -47,6 +47,13 @@ Executor::Executor(const ExecutorSpec& spec, const PageCacheOptions& options)
       cache(options),
       cost(spec.cost, spec.page_bytes, spec.warm_up) {}
 
+int Executor::reserve(PageTable& table, int end) {
+  // A copy of the last page is made first and apart, because the batch is not the first to write it.
+  cache.reserve(table, table.computed());
+  shape.fresh_pages += cache.fresh_among(pages_for(end) - table.held());
+  return cache.reserve(table, end);
+}
+
 Model::Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots)
     : fingerprint(spec.fingerprint),
       shares_pages(options.cache_mode != CacheMode::Off),

@@ -100,6 +100,8 @@ struct Executor {
 
   int tokens_left() const { return max_tokens - shape.tokens; }
   int rows_left() const { return max_logit_rows - shape.logit_rows; }
+  // PageCache::reserve, which also counts the fresh pages that the batch will write.
+  int reserve(PageTable& table, int end);
 
   int max_tokens;
   int max_logit_rows;
@@ -128,6 +130,7 @@ struct Model {
     std::vector<Sequence*> paused;   // Residents, the most junior last.
     std::optional<int> spare_pages;  // Neither held nor promised. Worked out when first needed.
     bool admission_closed = false;
+    bool full = false;  // A chunk had to be cut.
     int saves = 0;
     double extra_seconds = 0;    // Page ops and the draft model.
     std::size_t priced_ops = 0;  // How many of the pending page ops that includes.

@@ -17,12 +17,17 @@ std::vector<PageLabel> Catalog::labels() const {
   return labels;
 }
 
-bool Catalog::make_room(std::uint64_t bytes, const PageKey& keep, std::vector<PageKey>& evicted) {
+bool Catalog::make_room(const PageLabel& label, std::uint64_t bytes, std::vector<PageKey>& evicted) {
+  constexpr std::size_t kMostRefused = 4096;
   if (bytes > capacity_) return false;
   while (bytes_ > capacity_ - bytes) {
     auto victim = leaves_.begin();
-    if (victim != leaves_.end() && victim->second == keep) ++victim;
-    if (victim == leaves_.end()) return false;
+    if (victim != leaves_.end() && victim->second == label.parent) ++victim;
+    if (victim == leaves_.end() || refused_.contains(label.parent)) {
+      if (refused_.size() == kMostRefused) refused_.clear();
+      refused_.insert(label.key);
+      return false;
+    }
     evicted.push_back(victim->second);
     drop(evicted.back());
   }
@@ -32,6 +37,7 @@ bool Catalog::make_room(std::uint64_t bytes, const PageKey& keep, std::vector<Pa
 void Catalog::add(const PageLabel& label, std::uint64_t bytes) {
   entries_.emplace(label.key, Entry{label, bytes, ++uses_});
   bytes_ += bytes;
+  refused_.erase(label.key);
   if (!children_.contains(label.key)) leaves_.emplace(uses_, label.key);
   ++children_[label.parent];
   if (const auto parent = entries_.find(label.parent); parent != entries_.end()) leaves_.erase(parent->second.used);

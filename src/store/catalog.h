@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "cache/page_label.h"
@@ -21,9 +22,9 @@ class Catalog {
   bool contains(const PageKey& key) const { return entries_.contains(key); }
   std::vector<PageLabel> labels() const;
 
-  // Evicts until `bytes` more fit, and appends the keys to `evicted`. It spares `keep`, and fails if that is all that
-  // could go next: a chain longer than the store keeps its start.
-  bool make_room(std::uint64_t bytes, const PageKey& keep, std::vector<PageKey>& evicted);
+  // Evicts until an entry fits, and appends the keys to `evicted`. Fails rather than evict the entry's own prefix:
+  // of a chain longer than the store, the start is kept.
+  bool make_room(const PageLabel& label, std::uint64_t bytes, std::vector<PageKey>& evicted);
   void add(const PageLabel& label, std::uint64_t bytes);
   void touch(const PageKey& key);
   void drop(const PageKey& key);
@@ -45,6 +46,7 @@ class Catalog {
   std::unordered_map<PageKey, int, PageKeyHash> children_;  // Also of parents that are not in the store.
   std::map<std::uint64_t, PageKey> leaves_;                 // By Entry::used.
   std::vector<PageLabel> dropped_;
+  std::unordered_set<PageKey, PageKeyHash> refused_;  // Recently. What follows one is of no use either.
 };
 
 }  // namespace tickwise

@@ -22,7 +22,7 @@ class DiskStore final : public SnapshotStore {
       : files_(options.directory), catalog_(options.capacity), buffer_bytes_(options.buffer_bytes) {
     for (const SnapshotFiles::Found& found : files_.scan()) catalog_.add(found.label, found.file_bytes);
     std::vector<PageKey> evicted;
-    catalog_.make_room(0, {}, evicted);
+    catalog_.make_room({}, 0, evicted);
     for (const PageKey& key : evicted) files_.remove(key);
     catalog_.take_dropped();
     writer_ = std::thread([this] { run_writer(); });
@@ -48,7 +48,7 @@ class DiskStore final : public SnapshotStore {
     Task task{.label = label};
     if (catalog_.contains(label.key)) task.removals.push_back(label.key);
     catalog_.drop(label.key);
-    if (catalog_.make_room(file_bytes, label.parent, task.removals)) task.payload = take_buffer(bytes);
+    if (catalog_.make_room(label, file_bytes, task.removals)) task.payload = take_buffer(bytes);
     const bool accepted = task.payload.size() > 0;
     if (accepted) {
       fill({task.payload.data(), bytes});

@@ -19,7 +19,7 @@ class MemoryStore final : public SnapshotStore {
     if (holds(label, bytes)) return PageOpStatus::Done;
     drop(label.key);
     std::vector<PageKey> evicted;
-    const bool fits = catalog_.make_room(resident_bytes(bytes), label.parent, evicted);
+    const bool fits = catalog_.make_room(label, resident_bytes(bytes), evicted);
     // An evicted entry's memory is resident already, which makes it several times quicker to fill.
     Buffer buffer;
     for (const PageKey& key : evicted) {

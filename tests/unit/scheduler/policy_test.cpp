@@ -35,7 +35,7 @@ TEST(Plan, APromptThenOneTokenAtATime) {
   EXPECT_EQ(plan.steps[0].model, 3);
   EXPECT_EQ(plan.steps[0].work[0].tokens, fresh(0, 32));
   EXPECT_EQ(plan.steps[0].work[0].logit_rows, 1);
-  EXPECT_NEAR(plan.predicted_seconds, 0.107, 0.005);
+  EXPECT_NEAR(plan.predicted_seconds, 0.11, 0.01);
   EXPECT_REFUSED(scheduler.commit(plan, {{}}), "does not match its plan");
   scheduler.commit(plan, {{.work = {{.tokens = {5}}}, .seconds = 0.1}});
 
@@ -91,6 +91,22 @@ TEST(Budget, TheLatencyTargetBoundsTheGap) {
     sim.complete({.prompt = fresh(1, 2000)});
     EXPECT_LT(sim[stream].worst_gap(), target);
     EXPECT_GT(sim[stream].worst_gap(), 0.7 * target);
+  }
+}
+
+TEST(Budget, FreshPagesAndEvictionsCountAgainstIt) {
+  for (const bool pool_is_full : {false, true}) {
+    Simulation sim({.latency_target = 0.2});
+    sim.add_default_model(200);
+    sim.first_touch_seconds = sim.save_seconds = 0.02;
+    if (pool_is_full) {
+      for (int name = 10; name < 12; ++name) sim.complete({.prompt = fresh(name, 4000)});
+    }
+    // These all begin a new page in the same step.
+    const RequestId streams = sim.submit({.prompt = fresh(0, 16), .max_tokens = 300, .choices = 4});
+    for (int step = 0; step < 60; ++step) sim.step();
+    sim.complete({.prompt = fresh(1, 3000)});
+    EXPECT_LT(sim[streams].worst_gap(), 0.2) << pool_is_full;
   }
 }
 

@@ -13,13 +13,14 @@ struct Setting {
 };
 
 // Two small pools under constant pressure. The second model has a draft model and cramped batches.
+// --gtest_random_seed=N gives another run.
 class RandomRun : public testing::TestWithParam<Setting> {
  protected:
   static constexpr std::array<int, 2> kPages = {14, 8};
 
   RandomRun()
       : sim({.cache_mode = GetParam().mode, .write_through = GetParam().write_through, .max_queue = 64},
-            GetParam().steps + static_cast<int>(GetParam().mode)) {
+            GetParam().steps + GTEST_FLAG_GET(random_seed)) {
     sim.vocabulary = 3;  // So that answers share prefixes too.
     sim.noise = 0.3;
     sim.stop_chance = 0.004;

@@ -168,15 +168,16 @@ TEST(Snapshots, AStoreThatIsSlowerThanComputingIsLeftAlone) {
   sim.add_default_model(100);
   sim.restore_seconds = 1;
   sim.complete({.prompt = fresh(0, 1600)});
-  EXPECT_EQ(sim.complete({.prompt = fresh(0, 1600)}).restored_tokens, 1599);
+  EXPECT_GT(sim.complete({.prompt = fresh(0, 1600)}).restored_tokens, 0) << "it has to be timed first";
   EXPECT_EQ(sim.complete({.prompt = fresh(0, 1600)}).restored_tokens, 0);
 }
 
 TEST(Snapshots, RestoringKeepsToTheLatencyTarget) {
   Simulation sim({.cache_mode = CacheMode::Snapshot, .latency_target = 0.1});
   sim.add_default_model(200);
+  sim.restore_seconds = 0.01;  // Five times what is assumed at first.
   sim.complete({.prompt = fresh(0, 4096)});
-  const RequestId stream = sim.submit(fresh(1, 8), 30);
+  const RequestId stream = sim.submit(fresh(1, 8), 60);
   sim.step();
   EXPECT_EQ(sim.complete({.prompt = fresh(0, 4096)}).restored_tokens, 4095);
   EXPECT_LT(sim[stream].worst_gap(), 0.1);

@@ -120,6 +120,7 @@ PageOpResult Simulation::carry_out(Backend& backend, const PageOp& op) {
     if (store_busy) return {PageOpStatus::Busy};
     if (chance(store_fault_chance)) return {PageOpStatus::Failed};
     store[op.label.key] = {op.label, page};
+    seconds = save_seconds;
   } else {
     if (chance(store_fault_chance)) store.erase(op.label.key);
     page.fill(0);
@@ -233,9 +234,12 @@ ModelStepResult Simulation::carry_out(ModelStep& step) {
     batch.push_back(work.segment());
     owners.push_back(work.sequence);
   }
+  const auto untouched = [&] { return std::ranges::count(model.target.pages, Page{}); };
+  const auto untouched_before = first_touch_seconds > 0 ? untouched() : 0;
   const auto states = run_batch(model.target, batch, owners);
   result.seconds =
       model.target.machine.seconds(shape_of(batch)) * (1 + noise * static_cast<double>(random() % 1000) / 1000);
+  if (untouched_before > 0) result.seconds += first_touch_seconds * static_cast<double>(untouched_before - untouched());
   now += result.seconds;
   result.failed = chance(batch_fault_chance);
   for (std::size_t i = 0; i < batch.size() && !result.failed; ++i)

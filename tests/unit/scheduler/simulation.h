@@ -82,6 +82,8 @@ class Simulation {
   int vocabulary = 30000;
   double noise = 0;  // A step takes up to this share longer.
   double restore_seconds = 0.002;
+  double save_seconds = 0.001;
+  double first_touch_seconds = 0;       // Added to the batch that first writes a page.
   std::optional<double> guess_quality;  // The chance that a guess is right. When set, drafts are offered.
   double stop_chance = 0;
   double store_fault_chance = 0;

@@ -35,7 +35,6 @@ TEST_F(Workload, StallKeepsGapsShortAndTheNewcomerFast) {
   sim.run();
   for (RequestId stream = 1; stream < newcomer; ++stream) EXPECT_LT(sim[stream].worst_gap(), 0.27);
   EXPECT_GT(sim[alone].first_token() / sim[newcomer].first_token(), 0.85);
-  printf("stall %f %f %f\n", sim[1].worst_gap(), sim[alone].first_token(), sim[newcomer].first_token());
 }
 
 TEST_F(Workload, CrowdLosesLittleToTheLatencyTarget) {

@@ -1,0 +1,244 @@
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <fstream>
+#include <set>
+
+#include "base/files.h"
+#include "store/snapshot_store.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace tickwise {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+
+constexpr std::size_t kBytes = 64 << 10;  // A multiple of every memory page size.
+constexpr std::size_t kEntryBytes = kBytes + 200;
+
+PageLabel label(Token name, const PageKey& parent = {}) {
+  return make_label(parent, std::array{name, name + 1, name + 2});
+}
+
+std::string content(const PageLabel& label) {
+  std::string bytes(kBytes, '\0');
+  for (std::size_t i = 0; i < kBytes; ++i) bytes[i] = static_cast<char>(label.key.words[0] >> (i % 57));
+  return bytes;
+}
+
+PageOpStatus try_save(SnapshotStore& store, const PageLabel& label) {
+  return store.save(label, kBytes, [&](std::span<std::byte> bytes) {
+    std::ranges::copy(content(label), reinterpret_cast<char*>(bytes.data()));
+  });
+}
+
+void save(SnapshotStore& store, const PageLabel& label) {
+  ASSERT_EQ(try_save(store, label), PageOpStatus::Done);
+  store.flush();
+}
+
+// Whether it came back. If it did, it must be right.
+bool restores(SnapshotStore& store, const PageLabel& label, std::size_t size = kBytes) {
+  bool used = false;
+  const PageOpStatus status = store.restore(label, size, [&](std::span<const std::byte> bytes) {
+    used = true;
+    EXPECT_TRUE(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()) == content(label));
+  });
+  EXPECT_EQ(used, status == PageOpStatus::Done);
+  return used;
+}
+
+class Disk : public testing::Test {
+ protected:
+  std::unique_ptr<SnapshotStore> open(int entries = 100) const {
+    return make_disk_store({.directory = dir.path() / "cache", .capacity = entries * kEntryBytes});
+  }
+
+  std::vector<fs::path> files() const { return {fs::directory_iterator(dir.path() / "cache/snapshots"), {}}; }
+
+  test::TempDir dir;
+};
+
+class EitherStore : public Disk, public testing::WithParamInterface<bool> {
+ protected:
+  std::unique_ptr<SnapshotStore> make(int entries) const {
+    return GetParam() ? open(entries) : make_memory_store(entries * kBytes);
+  }
+};
+
+TEST_P(EitherStore, GivesBackExactlyWhatWasSaved) {
+  const auto store = make(4);
+  ASSERT_EQ(try_save(*store, label(1)), PageOpStatus::Done);
+  EXPECT_TRUE(restores(*store, label(1))) << "whether or not it is written yet";
+  EXPECT_FALSE(restores(*store, label(2)));
+  EXPECT_EQ(store->save(label(1), kBytes, [](auto) { ADD_FAILURE() << "saved twice"; }), PageOpStatus::Done);
+}
+
+TEST_P(EitherStore, ConfirmsTheTokensAndTheSize) {
+  const auto store = make(4);
+  save(*store, label(1));
+  save(*store, label(2));
+  PageLabel colliding = label(7);
+  colliding.key = label(1).key;
+  EXPECT_FALSE(restores(*store, colliding));
+  EXPECT_FALSE(restores(*store, label(2), kBytes / 2));
+}
+
+TEST_P(EitherStore, EvictsTheLeastRecentlyUsedLeaf) {
+  const auto store = make(3);
+  const PageLabel child = label(2, label(1).key);
+  for (const PageLabel& entry : {label(1), child, label(3)}) save(*store, entry);
+  EXPECT_TRUE(restores(*store, child));
+  save(*store, label(4));
+  EXPECT_THAT(store->take_dropped(), UnorderedElementsAre(label(3)));
+  save(*store, label(5));
+  EXPECT_THAT(store->take_dropped(), UnorderedElementsAre(child));
+  save(*store, label(6));
+  EXPECT_THAT(store->labels(), UnorderedElementsAre(label(4), label(5), label(6)));
+  EXPECT_TRUE(restores(*store, label(6)));
+  if (GetParam()) {
+    EXPECT_EQ(files().size(), 3);
+  }
+}
+
+TEST_P(EitherStore, KeepsTheStartOfAChainThatIsTooLongInEitherOrder) {
+  std::vector<PageLabel> chain = {label(0)};
+  while (chain.size() < 6) chain.push_back(label(0, chain.back().key));
+  const auto store = make(3);
+  for (const PageLabel& entry : chain) {
+    try_save(*store, entry);
+    store->flush();
+  }
+  EXPECT_THAT(store->labels(), UnorderedElementsAre(chain[0], chain[1], chain[2]));
+  for (Token name = 1; name < 4; ++name) save(*store, label(name));
+  // Eviction from the pool saves a text from its end.
+  chain = {label(9)};
+  while (chain.size() < 6) chain.push_back(label(9, chain.back().key));
+  for (auto entry = chain.rbegin(); entry != chain.rend(); ++entry) save(*store, *entry);
+  EXPECT_THAT(store->labels(), UnorderedElementsAre(chain[0], chain[1], chain[2]));
+}
+
+TEST_P(EitherStore, RefusesAnEntryLargerThanItself) {
+  EXPECT_EQ(try_save(*make(0), label(1)), PageOpStatus::Failed);
+}
+
+INSTANTIATE_TEST_SUITE_P(Stores, EitherStore, testing::Bool(),
+                         [](const auto& on_disk) { return on_disk.param ? "Disk" : "Memory"; });
+
+TEST_F(Disk, SurvivesARestartAndIsPrivate) {
+  const mode_t mask = ::umask(0);
+  ASSERT_EQ(try_save(*open(), label(1)), PageOpStatus::Done);
+  ::umask(mask);
+  const auto store = open();
+  EXPECT_THAT(store->labels(), UnorderedElementsAre(label(1)));
+  EXPECT_TRUE(restores(*store, label(1)));
+  EXPECT_EQ(fs::status(dir.path() / "cache").permissions(), fs::perms::owner_all);
+  EXPECT_EQ(fs::status(files().at(0).parent_path()).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(fs::status(files().at(0)).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_F(Disk, ASmallerCapAtRestartKeepsTheMostRecentlyUsed) {
+  for (Token name = 0; name < 3; ++name) save(*open(), label(name));
+  for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+  EXPECT_TRUE(restores(*open(), label(1)));
+  EXPECT_THAT(open(1)->labels(), UnorderedElementsAre(label(1)));
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(Disk, ADamagedEntryIsDroppedWithAWarning) {
+  save(*open(), label(1));
+  const fs::path path = files().at(0);
+  const std::string sound(MappedFile(path).text());
+  std::vector<std::string> damaged = {"", sound.substr(0, 100), sound.substr(0, sound.size() - 1), sound + "x"};
+  for (std::size_t offset = 0; offset < sound.size(); offset += offset < 210 ? 3 : 9973) {
+    damaged.push_back(sound);
+    damaged.back()[offset] ^= 0x10;
+  }
+  for (std::size_t i = 0; i < damaged.size(); ++i) {
+    auto store = open();
+    save(*store, label(1));
+    std::ofstream(path, std::ios::binary) << damaged[i];
+    testing::internal::CaptureStderr();
+    if (i % 2 == 0) store = open();
+    EXPECT_FALSE(restores(*store, label(1))) << i;
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("dropped the snapshot"));
+    EXPECT_THAT(files(), IsEmpty());
+    EXPECT_THAT(store->labels(), IsEmpty());
+  }
+}
+
+TEST_F(Disk, AForeignEntryIsNeverUsed) {
+  const auto expect_dropped = [&](const char* why, const auto& spoil) {
+    save(*open(), label(1));
+    spoil(files().at(0));
+    testing::internal::CaptureStderr();
+    EXPECT_THAT(open()->labels(), IsEmpty());
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr(why));
+    EXPECT_THAT(files(), IsEmpty());
+  };
+  expect_dropped("format version 2", [](const fs::path& path) { std::fstream(path).seekp(8).put(2); });
+  expect_dropped("name does not match",
+                 [](const fs::path& path) { fs::rename(path, path.parent_path() / (std::string(32, 'a') + ".twkv")); });
+  expect_dropped("another user can write", [](const fs::path& path) { fs::permissions(path, fs::perms::all); });
+  expect_dropped("symbolic links", [&](const fs::path& path) {
+    fs::rename(path, dir.path() / "elsewhere");
+    fs::create_symlink(dir.path() / "elsewhere", path);
+  });
+  EXPECT_TRUE(fs::exists(dir.path() / "elsewhere"));
+}
+
+TEST_F(Disk, RemovesWhatACrashLeftAndNothingElse) {
+  const std::string name = "cache/snapshots/" + std::string(32, '0');
+  dir.write(name + ".twkv-partial", "half");
+  const std::vector<fs::path> others = {dir.write("cache/snapshots/notes.twkv", "mine"),
+                                        dir.write(name + ".txt", "mine"),
+                                        dir.write("cache/snapshots/" + std::string(32, 'x') + ".twkv", "mine")};
+  EXPECT_THAT(open(0)->labels(), IsEmpty());
+  EXPECT_THAT(files(), testing::UnorderedElementsAreArray(others));
+}
+
+TEST_F(Disk, AFailingDiskCostsOnlyTheEntriesAndWarnsOnce) {
+  const auto store = open();
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit small{kBytes / 2, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  testing::internal::CaptureStderr();
+  ::setrlimit(RLIMIT_FSIZE, &small);
+  for (Token name = 0; name < 2; ++name) save(*store, label(name));
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(log, HasSubstr("cannot save snapshots"));
+  EXPECT_EQ(std::ranges::count(log, '\n'), 1);
+  EXPECT_THAT(files(), IsEmpty());
+  EXPECT_FALSE(restores(*store, label(0)));
+  EXPECT_THAT(store->take_dropped(), UnorderedElementsAre(label(0), label(1)));
+  save(*store, label(0));
+  EXPECT_TRUE(restores(*store, label(0)));
+}
+
+TEST_F(Disk, SavesThatOutrunTheDiskReuseABoundedSetOfBuffers) {
+  const auto store = make_disk_store({.directory = dir.path(), .capacity = 1 << 30, .buffer_bytes = 3 * kBytes});
+  std::set<const std::byte*> buffers;
+  for (Token name = 0; name < 200; ++name) {
+    const auto fill = [&](std::span<std::byte> bytes) { buffers.insert(bytes.data()); };
+    while (store->save(label(name), kBytes, fill) == PageOpStatus::Busy) store->flush();
+  }
+  EXPECT_LE(buffers.size(), 2);
+  EXPECT_EQ(store->labels().size(), 200);
+}
+
+TEST_F(Disk, ADirectoryThatCannotBeUsedIsNamed) {
+  dir.write("cache", "a file");
+  EXPECT_REFUSED(open(), "cache directory " + (dir.path() / "cache").string());
+}
+
+}  // namespace
+}  // namespace tickwise
