@@ -18,9 +18,6 @@
 namespace tickwise {
 namespace {
 
-// A token's spelling, its merge, and their hash tables.
-constexpr std::uint64_t kTokenizerBytesPerToken = 192;
-
 // What disk snapshots keep in memory while they wait to be written.
 constexpr std::uint64_t kMaxUnwrittenSnapshotBytes = std::uint64_t{128} << 20;
 

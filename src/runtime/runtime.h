@@ -14,6 +14,9 @@
 
 namespace tickwise {
 
+// What the budget counts for a token's spelling, its merges, and their hash tables.
+inline constexpr std::uint64_t kTokenizerBytesPerToken = 192;
+
 // A back end with the limits that it was made for.
 struct Network {
   std::unique_ptr<Backend> backend;

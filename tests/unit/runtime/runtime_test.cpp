@@ -1,6 +1,7 @@
 #include "runtime/runtime.h"
 
-#include <cstring>
+#include <malloc.h>
+
 #include <fstream>
 #include <numeric>
 #include <set>
@@ -160,6 +161,16 @@ TEST_F(TinyCopy, TheFingerprintFollowsAllThatChangesThePages) {
   folder_.write("model.safetensors", weights);
   seen.insert(fingerprint());
   EXPECT_EQ(seen.size(), 6U);
+}
+
+TEST(RealModel, TokenizersTakeNoMoreThanTheBudgetCounts) {
+  const auto heap = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
+  for (const char* name : {"ggml-vocab-llama-spm.gguf", "ggml-vocab-llama-bpe.gguf", "ggml-vocab-qwen2.gguf"}) {
+    const std::size_t before = heap();
+    const auto tokenizer = load_tokenizer(open_model_files(test::test_data("llama.cpp/models") / name));
+    EXPECT_GT(heap(), before) << name;
+    EXPECT_LE((heap() - before) / tokenizer->size(), kTokenizerBytesPerToken) << name;
+  }
 }
 
 // A figure of /proc/self/status, in bytes.
