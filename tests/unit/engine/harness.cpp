@@ -49,6 +49,15 @@ Answer ask(Engine& engine, Request request) {
   return read_all(*engine.submit(std::move(request)));
 }
 
+Error refusal(Engine& engine, const Request& request) {
+  try {
+    engine.submit(request);
+  } catch (const Error& error) {
+    return error;
+  }
+  return {Status::Ok, "accepted"};
+}
+
 std::vector<Answer> ask_together(Engine& engine, const std::vector<Request>& requests) {
   std::vector<std::unique_ptr<Generation>> generations(requests.size());
   std::ranges::transform(requests, generations.begin(), [&](const Request& request) { return engine.submit(request); });
@@ -136,6 +145,7 @@ class Simulation::PacedBackend final : public Backend {
     return real_->run(batch);
   }
 
+  const Profile& profile() const override { return real_->profile(); }
   std::size_t page_bytes() const override { return real_->page_bytes(); }
 
   void read_page(PageId page, std::span<std::byte> bytes) const override {

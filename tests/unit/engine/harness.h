@@ -40,6 +40,8 @@ struct Answer {
 // Adds the rest of a generation's events to those read so far.
 Answer read_all(Generation& generation, Answer so_far = {});
 Answer ask(Engine& engine, Request request);
+// What submitting throws.
+Error refusal(Engine& engine, const Request& request);
 // Submits all before it reads any.
 std::vector<Answer> ask_together(Engine& engine, const std::vector<Request>& requests);
 

@@ -20,15 +20,6 @@ void wait_until(const Condition& condition) {
   while (!condition()) std::this_thread::sleep_for(1ms);
 }
 
-Error refusal(Engine& engine, const Request& request) {
-  try {
-    engine.submit(request);
-  } catch (const Error& error) {
-    return error;
-  }
-  return {Status::Ok, "accepted"};
-}
-
 // It cannot end while it is not read, because its buffer fills first.
 Request endless() {
   return greedy(random_tokens(10, 99), 8000);

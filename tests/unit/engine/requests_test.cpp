@@ -26,15 +26,6 @@ class Requests : public ::testing::Test {
     return options;
   }
 
-  Error refusal(const Request& request) {
-    try {
-      engine_.submit(request);
-    } catch (const Error& error) {
-      return error;
-    }
-    return {Status::Ok, "accepted"};
-  }
-
   // A request whose answer repeats the one token that `text` is.
   Request saying(const std::string& text, int max_tokens) {
     Request request = greedy(Text{"Hello"}, max_tokens);
@@ -74,7 +65,7 @@ TEST_F(Requests, EveryLimitNamesItsField) {
   for (const auto& [field, spoil] : cases) {
     Request request = greedy(Text{"Hello"}, 4);
     spoil(request);
-    const Error error = refusal(request);
+    const Error error = refusal(engine_, request);
     EXPECT_EQ(error.status(), Status::InvalidArgument) << field;
     EXPECT_EQ(error.field(), field);
     EXPECT_THAT(error.what(), StartsWith(field));
@@ -85,15 +76,15 @@ TEST_F(Requests, EveryLimitNamesItsField) {
 
 TEST_F(Requests, APromptOneTokenTooLongIsRefusedWithBothCounts) {
   EXPECT_EQ(ask(engine_, greedy(random_tokens(kContext - 1, 0), 5)).tokens().size(), 1U);
-  EXPECT_EQ(refusal(greedy(random_tokens(kContext, 0), 5)).code(), "context_length_exceeded");
-  const Error error = refusal(greedy(random_tokens(kContext + 1, 0), 5));
+  EXPECT_EQ(refusal(engine_, greedy(random_tokens(kContext, 0), 5)).code(), "context_length_exceeded");
+  const Error error = refusal(engine_, greedy(random_tokens(kContext + 1, 0), 5));
   EXPECT_THAT(error.what(), HasSubstr("maximum context length is 256 tokens, but the prompt has 257 tokens"));
 }
 
 TEST_F(Requests, AVastPromptIsRefusedByItsSizeAlone) {
   const std::string vast(4 << 20, 'q');
   for (const Prompt& prompt : {Prompt(Text{vast}), Prompt(Chat{{{"user", vast}}})}) {
-    const Error error = refusal(greedy(prompt, 5));
+    const Error error = refusal(engine_, greedy(prompt, 5));
     EXPECT_EQ(error.code(), "context_length_exceeded");
     EXPECT_THAT(error.what(), HasSubstr("the prompt has at least"));
   }
