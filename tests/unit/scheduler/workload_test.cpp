@@ -33,7 +33,7 @@ TEST_F(Workload, StallKeepsGapsShortAndTheNewcomerFast) {
   sim.run();
   const RequestId alone = sim.submit(fresh(5, 2048), 8);
   sim.run();
-  for (RequestId stream = 1; stream < newcomer; ++stream) EXPECT_LT(sim[stream].worst_gap(), 0.27);
+  for (RequestId stream = 1; stream < newcomer; ++stream) EXPECT_LT(sim[stream].worst_gap(), 0.25);
   EXPECT_GT(sim[alone].first_token() / sim[newcomer].first_token(), 0.85);
 }
 
