@@ -3,6 +3,8 @@ ARGS ?=
 SECONDS_EACH ?= 60
 
 PYTHON := .venv/bin/python
+# One word for the shell, even with spaces in it. Not every shell expands the ~ in MODEL=~/file.
+MODEL_WORD = $(if $(MODEL),'$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(MODEL)))')
 
 .PHONY: help run build test test-arm test-data lint format sanitize soak fuzz oracle clean venv
 # The goals share apt's lock and the build folder. Each is parallel within itself.
@@ -12,7 +14,7 @@ help: ## Show these goals
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
 
 run: build ## Serve MODEL (default: SmolLM2-360M-Instruct), with the flags in ARGS
-	@exec build/tickwise serve $(or $(MODEL),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
+	@exec build/tickwise serve $(or $(MODEL_WORD),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
 
 build: ## Build build/tickwise
 	@scripts/packages.sh build
@@ -47,7 +49,7 @@ test-arm: ## Cross-compile the kernels for Arm and run their tests under qemu-us
 	ctest --test-dir build/arm --output-on-failure --no-tests=error
 
 soak: build venv ## Drive 200 mixed clients for ten minutes; takes MODEL, and the driver's flags in ARGS
-	$(PYTHON) tests/e2e/soak.py $(MODEL) $(ARGS)
+	$(PYTHON) tests/e2e/soak.py $(MODEL_WORD) $(ARGS)
 
 fuzz: test-data ## Fuzz each parser for SECONDS_EACH (default 60), or only those named in ARGS
 	@scripts/packages.sh build fuzz

@@ -44,6 +44,14 @@ def error_of(*arguments, **options):
     return lines[0]
 
 
+def self_signed(folder, name):
+    """The files of a certificate and its key, for a name such as IP:127.0.0.1."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    request = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName={name}"
+    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key
+
+
 @contextmanager
 def started(*arguments, env=None, **options):
     with subprocess.Popen([BINARY, *map(str, arguments)], env=environment(env), **options) as process:

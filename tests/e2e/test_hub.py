@@ -10,7 +10,7 @@ import filelock
 import huggingface_hub
 import huggingface_hub.constants
 import pytest
-from command import error_of, in_terminal, output_of, started, tickwise
+from command import error_of, in_terminal, output_of, self_signed, started, tickwise
 from fake_hub import REPO, FakeHub, checksum
 from harness import PATIENCE, TINY, wait_until
 
@@ -199,9 +199,7 @@ def test_a_token_cannot_add_a_header(hub, env):
 
 
 def test_a_private_authority_is_trusted_only_when_a_variable_names_it(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    cert, key = self_signed(tmp_path, "IP:127.0.0.1")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(cert, key)
     variables = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
