@@ -118,7 +118,11 @@ void PageCache::save_some(int count) {
 }
 
 void PageCache::settle(const PageOp& op, PageOpStatus status) {
-  if (op.kind == PageOp::Kind::Copy) return;
+  if (op.kind == PageOp::Kind::Copy) {
+    // Its sequence counts those tokens as computed, and may have been forked or cached since.
+    if (status != PageOpStatus::Done) fail(Status::Unknown, "page {} was not copied: the cache is unsound", op.source);
+    return;
+  }
   if (status == PageOpStatus::Done) {
     options_.snapshots->insert(op.label);
   } else {

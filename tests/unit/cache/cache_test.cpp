@@ -123,6 +123,7 @@ TEST(PageCache, GoingOnInsideACachedPageCopiesIt) {
   const std::vector<PageOp> ops = cache.take_ops();
   ASSERT_EQ(ops.size(), 1);
   EXPECT_EQ(std::tuple(ops[0].kind, ops[0].source, ops[0].page), std::tuple(PageOp::Kind::Copy, 1, 2));
+  EXPECT_REFUSED(cache.settle(ops[0], PageOpStatus::Failed), "was not copied");
   EXPECT_EQ(hit(cache, counting(0, 64)), 64);
 }
 
