@@ -101,7 +101,8 @@ std::int64_t physical_cores(const std::vector<int>& cpus, const fs::path& root) 
   return std::ssize(cores);
 }
 
-// One of /proc/meminfo's figures, in bytes.
+}  // namespace
+
 std::optional<std::uint64_t> memory_figure(const fs::path& root, const std::string& label) {
   for (const std::string& line : lines_of(root / "proc/meminfo")) {
     std::istringstream words(line);
@@ -112,7 +113,13 @@ std::optional<std::uint64_t> memory_figure(const fs::path& root, const std::stri
   return std::nullopt;
 }
 
-}  // namespace
+std::optional<std::string> processor_name(const fs::path& root) {
+  for (const std::string& line : lines_of(root / "proc/cpuinfo")) {
+    const std::size_t separator = line.find(": ");
+    if (line.starts_with("model name") && separator != std::string::npos) return line.substr(separator + 2);
+  }
+  return std::nullopt;
+}
 
 std::vector<int> allowed_cpus() {
   std::vector<cpu_set_t> mask(8);  // One set holds 1,024 CPUs, and the kernel refuses a mask smaller than its own.
