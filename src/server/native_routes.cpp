@@ -4,6 +4,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "server/openai/requests.h"
 #include "server/responses.h"
 #include "server/route.h"
@@ -40,11 +41,24 @@ std::string model_of(const Call& call, const Fields& body) {
   return call.model(body.string("model").value_or(""));
 }
 
+// No context bounds this work, and one long word takes about 50 times its size in memory.
+void check_text_size(std::size_t bytes, std::string_view field) {
+  constexpr std::size_t kMaxBytes = 4 << 20;
+  if (bytes > kMaxBytes) refuse_field(field, "exceeds the limit of {} for /tokenize", format_size(kMaxBytes));
+}
+
 Prompt prompt_to_tokenize(const Fields& body) {
-  if (body.find("messages") != nullptr) return openai::parse_chat(body);
+  if (body.find("messages") != nullptr) {
+    Chat chat = openai::parse_chat(body);
+    std::size_t bytes = 0;
+    for (const Message& message : chat.messages) bytes += message.name.size() + message.content.size();
+    check_text_size(bytes, "messages");
+    return chat;
+  }
   auto text = body.string("prompt");
   if (!text) text = body.string("content");
   if (!text) refuse_field("prompt", "is required, unless content or messages is given");
+  check_text_size(text->size(), body.find("prompt") != nullptr ? "prompt" : "content");
   return Text{std::string(*text), body.boolean("add_special_tokens").value_or(true)};
 }
 
@@ -56,12 +70,9 @@ Reply tokenize(const Call& call) {
 }
 
 Reply detokenize(const Call& call) {
-  // One id can stand for a hundred bytes, so the limit on bodies does not bound the response.
-  constexpr std::size_t kMaxTokens = 1 << 20;
   const json::value value = parse_body(call.body);
   const Fields body(value);
   const std::vector<Token> tokens = as_tokens(body.require("tokens"), "tokens");
-  if (tokens.size() > kMaxTokens) refuse_field("tokens", "holds more than the limit of {} ids", kMaxTokens);
   // vLLM's clients read the first name, llama.cpp's the second.
   return json_response(fmt::format(R"({{"prompt":{0},"content":{0}}})",
                                    json_string(call.engine.detokenize(model_of(call, body), tokens))));

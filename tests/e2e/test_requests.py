@@ -188,8 +188,9 @@ def test_a_bad_value_is_a_400_that_names_its_field(tiny, path):
         (CHAT, {"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages[0].content[0].text"),
         (COMPLETION, {"prompt": "x", "best_of": 2, "stream": True}, "best_of"),
         ("/tokenize", {}, "prompt"),
+        ("/tokenize", {"content": "a" * (2**22 + 1)}, "content"),
+        ("/tokenize", {"messages": [{"role": "user", "content": "a" * 2**21}] * 2 + HELLO}, "messages"),
         ("/detokenize", {"tokens": [512]}, "tokens"),
-        ("/detokenize", {"tokens": [0] * (2**20 + 1)}, "tokens"),
         ("/apply-template", {}, "messages"),
     ],
 )
@@ -209,6 +210,7 @@ def test_a_bad_structure_is_a_400_that_names_the_place(tiny, path, body, param):
         (b'{"prompt": "\xff"}', "not valid UTF-8"),
         (b"[]", "must be a JSON object"),
         pytest.param(b'{"a":' + b"[" * 100_000, "limit of 64 levels", id="deep"),
+        pytest.param(b'{"a":[' + b"0," * 2**20 + b"0]}", "limit of 1048576 JSON values", id="wide"),
     ],
 )
 def test_a_body_that_is_no_json_object_is_a_400_that_says_why(tiny, body, cause):

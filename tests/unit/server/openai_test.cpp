@@ -85,6 +85,11 @@ TEST(OpenAiRequest, NumbersDoNotWrapAround) {
   EXPECT_REFUSED(completion(R"("prompt":"a","top_k":1e999)"), "top_k: expected an integer");
 }
 
+TEST(OpenAiRequest, CommasInStringsAreNotCountedAsValues) {
+  const std::string commas(1 << 20, ',');
+  EXPECT_EQ(std::get<Text>(completion(R"("a":"\\","prompt":"\")" + commas + "\"").request.prompt).text, "\"" + commas);
+}
+
 // Hands out the events that a test has put in.
 struct ScriptedGeneration final : Generation {
   const std::string& model() const override { return name; }
