@@ -123,12 +123,13 @@ def test_damaged_requests_leave_the_server_serving(tiny):
 
 def test_bodies_in_progress_share_a_limit(serve):
     server = serve(TINY, "--max-body", "1MiB", "--max-total-body", "1MiB")
-    with server.send(head(MIB) + b" " * (MIB - 1)):
 
-        def refusal():
-            with server.send(head(len(BODY)) + BODY) as connection:
-                return reply if (reply := read_reply(connection)).status != 200 else None
+    def refusal():
+        # This sends no body, so it never takes the room of the one that is arriving.
+        with server.send(head(MIB, b"Expect: 100-continue\r\n")) as connection:
+            return None if connection.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 100" else read_reply(connection)
 
+    with server.send(head(MIB) + b" " * 1000):
         reply = wait_until(refusal, "the first body to be read")
         assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
         assert "--max-total-body" in reply.error["message"]

@@ -14,4 +14,6 @@ add_custom_target(fuzzers)
 tickwise_fuzzer(gguf formats)
 tickwise_fuzzer(safetensors formats)
 tickwise_fuzzer(jinja text)
-tickwise_fuzzer(request server)
+# The parser's own sources, so that fuzzing needs no build of the engine or of Asio.
+tickwise_fuzzer(request base)
+target_sources(request_fuzz PRIVATE ../../src/server/fields.cpp ../../src/server/openai/requests.cpp)
