@@ -4,6 +4,7 @@ target_include_directories(tickwise_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${
 target_link_libraries(tickwise_base PUBLIC fmt::fmt Boost::json Threads::Threads)
 
 tickwise_folder(telemetry USES base LIBRARIES CURL::libcurl)
+target_compile_definitions(tickwise_telemetry PRIVATE TICKWISE_VERSION="${PROJECT_VERSION}")
 tickwise_folder(compute USES base LIBRARIES PkgConfig::hwloc)
 tickwise_folder(client USES base LIBRARIES CURL::libcurl)
 tickwise_folder(formats USES base)
@@ -20,8 +21,9 @@ tickwise_folder(sampling USES text compute)
 tickwise_folder(runtime USES models backends/reference backends/cpu sampling hub LIBRARIES PkgConfig::xxhash)
 tickwise_folder(engine USES runtime scheduler sampling store LIBRARIES PkgConfig::xxhash)
 tickwise_folder(server USES engine LIBRARIES OpenSSL::SSL PkgConfig::toml)
-tickwise_folder(cli USES server hub client LIBRARIES CLI11::CLI11 PkgConfig::toml)
+tickwise_folder(cli USES server hub client LIBRARIES CLI11::CLI11 PkgConfig::toml PkgConfig::utf8proc)
 
+tickwise_embed_files(tickwise_server ${CMAKE_CURRENT_SOURCE_DIR}/server/dashboard/static)
 tickwise_set_kernel_flags(${CMAKE_CURRENT_SOURCE_DIR})
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS TICKWISE_VERSION="${PROJECT_VERSION}")
 

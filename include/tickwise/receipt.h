@@ -84,7 +84,7 @@ struct Receipt {
   std::optional<Status> outcome;  // Unset until it has finished.
   std::string error_code;         // Error::code(). May be empty.
 
-  int input_tokens = 0;  // Once it has started to compute, cached_tokens + prefill_tokens.
+  int input_tokens = 0;  // Always cached_tokens + prefill_tokens.
   int cached_tokens = 0;
   int prefill_tokens = 0;
   int output_tokens = 0;

@@ -9,10 +9,15 @@ namespace tickwise {
 
 enum class LogLevel { Info, Warning, Error };
 
+enum class LogFormat { Text, Json };
+
 void set_log_level(LogLevel lowest);
+// Call it before other threads log.
+void set_log_format(LogFormat format);
 
 // Writes exactly one line to standard error, whatever the message holds.
-void log_line(LogLevel level, std::string_view message);
+// `fields` is a JSON object on one line, or empty. The JSON format adds its members, and the text format leaves it out.
+void log_line(LogLevel level, std::string_view message, std::string_view fields = {});
 
 template <class... Args>
 void write_log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {

@@ -34,6 +34,8 @@ enum class OpKind : std::uint8_t { Embed, Project, RopeAndCache, Attention, Gate
 template <class Value>
 using PerOp = EnumArray<OpKind::Logits, Value>;
 
+enum class MemoryKind : std::uint8_t { Weights, KvPool, Scratch, Tokenizer, Snapshots };
+
 struct OpWork {
   double seconds = 0;
   double operations = 0;  // A multiply-add is two.
@@ -111,6 +113,8 @@ struct PoolPicture {
   std::array<int, kMaxCells> cached{};
 };
 
+using tickwise::name_of;
+std::string_view name_of(MemoryKind kind);
 std::string_view name_of(Device device);
 std::string_view name_of(Stage stage);
 std::string_view name_of(OpKind op);

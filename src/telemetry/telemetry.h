@@ -1,7 +1,6 @@
 #pragma once
 
-#include <boost/json/array.hpp>
-#include <boost/json/object.hpp>
+#include <boost/json/value.hpp>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -10,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "telemetry/json_text.h"
+#include "telemetry/metrics_format.h"
 #include "telemetry/otlp_settings.h"
 #include "telemetry/step_record.h"
 #include "telemetry/timeline.h"
@@ -29,14 +30,6 @@ struct TelemetryOptions {
   std::filesystem::path trace_dir;     // Where an overrun writes the flight recorder. Empty writes nothing.
   double trace_interval_seconds = 60;  // The least time between two such files.
 };
-
-enum class MetricsFormat { Text, OpenMetrics, Protobuf };
-
-// `format` is the query parameter, which wins if it is not empty. Refuses one that is unknown.
-MetricsFormat choose_metrics_format(std::string_view accept, std::string_view format);
-std::string_view content_type(MetricsFormat format);
-
-enum class MemoryKind : std::uint8_t { Weights, KvPool, Scratch, Tokenizer, Snapshots };
 
 // Whose requests a reader may see: one caller's, or everyone's when unset.
 using Viewer = std::optional<std::string_view>;
@@ -81,6 +74,7 @@ class Telemetry {
   std::vector<Receipt> requests(Viewer viewer, std::size_t limit) const;
   std::optional<Receipt> request(Viewer viewer, std::string_view id) const;
 
+  // json_text() writes the documents below with plain decimals.
   // /stats without its `backend`.
   boost::json::object stats(Viewer viewer, Clock::time_point now = Clock::now()) const;
   // The newest `limit` steps whose index is above `after`, oldest first. Indices start at 1.

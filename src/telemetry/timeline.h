@@ -20,7 +20,7 @@ struct Beginning {
   std::string_view traceparent;  // The header as it came, or empty.
 };
 
-// What a request found in the cache when it was first admitted.
+// What a request found in the cache. What it finds again after a preemption does not count.
 struct CacheLookup {
   int cached_tokens = 0;
   int restored_tokens = 0;  // The part of cached_tokens that came from snapshots.
@@ -49,6 +49,7 @@ class Timeline {
   // The response's id, such as "chatcmpl-5f0c9a7be3d21804". It ends with key() in hex.
   const std::string& id() const;
   std::uint64_t key() const;
+  std::string caller() const;
 
   // --- Before the request is queued. These may lock. ---
 
@@ -70,7 +71,8 @@ class Timeline {
   Phase phase() const;
 
   // These four come from one thread at a time.
-  // Only the first call counts: what is found again after a preemption is no cache hit.
+  // The first call marks the admission. A later one can only raise the counts, as when it catches up with a request
+  // that computes the same prefix.
   void set_cache(const CacheLookup& lookup);
   void set_progress(const Progress& progress);
   // For every step that ran while the request was in Prefill or Decode, whichever model's it was, with the request's

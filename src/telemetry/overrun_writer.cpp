@@ -1,0 +1,76 @@
+#include "telemetry/overrun_writer.h"
+
+#include <unistd.h>
+
+#include <ctime>
+#include <fstream>
+#include <optional>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+
+namespace tickwise::telemetry {
+
+OverrunWriter::OverrunWriter(std::filesystem::path folder, double interval_seconds, Source source)
+    : folder_(std::move(folder)),
+      interval_seconds_(interval_seconds),
+      source_(std::move(source)),
+      thread_([this] { run(); }) {}
+
+OverrunWriter::~OverrunWriter() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  stop_.notify_one();
+  thread_.join();
+}
+
+void OverrunWriter::run() {
+  constexpr std::chrono::milliseconds kLookEvery{200};
+  std::optional<Clock::time_point> last_file;
+  bool was_hung = false;
+  for (bool last_round = false; !last_round;) {
+    {
+      std::unique_lock lock(mutex_);
+      last_round = stop_.wait_for(lock, kLookEvery, [this] { return stopping_; });
+    }
+    // A hung step may never end and ask. One file of it is enough: more would push out the one that shows its start.
+    const bool hung = source_.hung();
+    if (hung && !was_hung) ask();
+    was_hung = hung;
+    if (last_file && seconds_since(*last_file) < interval_seconds_) continue;
+    if (!asked_.exchange(false)) continue;
+    last_file = Clock::now();
+    try {
+      write();
+    } catch (const std::exception& cause) {
+      write_log(LogLevel::Warning, "a step overran, and its trace could not be saved: {}", cause.what());
+    }
+  }
+}
+
+void OverrunWriter::write() {
+  std::filesystem::create_directories(folder_);
+  const auto path = folder_ / fmt::format("overrun-{}-{}-{}.json", std::time(nullptr), getpid(), ++written_);
+  // Whoever watches the folder sees only whole files.
+  const std::filesystem::path partial = path.string() + ".part";
+  std::ofstream file(partial, std::ios::binary);
+  file << source_.trace();
+  file.close();
+  std::error_code ignored;
+  if (!file) {
+    std::filesystem::remove(partial, ignored);
+    fail(Status::Unknown, "cannot write {}", quote(partial.string()));
+  }
+  std::filesystem::rename(partial, path);
+  write_log(LogLevel::Warning, "a step ran far past its prediction; its trace is in {}", path.string());
+  files_.push_back(path);
+  if (files_.size() > kMaxFiles) {
+    std::filesystem::remove(files_.front(), ignored);
+    files_.pop_front();
+  }
+}
+
+}  // namespace tickwise::telemetry

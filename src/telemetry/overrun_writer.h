@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+
+namespace tickwise::telemetry {
+
+// Saves the flight recorder on a thread of its own when a step overruns or hangs.
+class OverrunWriter {
+ public:
+  static constexpr std::size_t kMaxFiles = 8;  // Of those that it wrote. It deletes the oldest.
+
+  struct Source {
+    std::function<bool()> hung;
+    std::function<std::string()> trace;
+  };
+
+  // After a file, it lets `interval_seconds` pass before the next.
+  OverrunWriter(std::filesystem::path folder, double interval_seconds, Source source);
+  // Writes a file that is due.
+  ~OverrunWriter();
+
+  // No lock and no system call: the thread looks a few times a second.
+  void ask() { asked_ = true; }
+
+ private:
+  void run();
+  void write();
+
+  const std::filesystem::path folder_;
+  const double interval_seconds_;
+  const Source source_;
+  std::deque<std::filesystem::path> files_;
+  int written_ = 0;
+  std::atomic<bool> asked_{false};
+
+  std::mutex mutex_;
+  std::condition_variable stop_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tickwise::telemetry
