@@ -4,10 +4,11 @@ source "$(dirname "$0")/common.sh"
 shopt -s nullglob globstar
 
 cpp=({include,src,tests,bench}/**/*.{h,cpp})
+javascript=(src/**/*.js)
 typed_python=({scripts,bench,tests/oracle}/**/*.py tests/e2e/soak*.py)
 
 if [[ ${1:-} == --format ]]; then
-  clang-format -i "${cpp[@]}"
+  clang-format -i "${cpp[@]}" "${javascript[@]}"
   .venv/bin/ruff check --quiet --select I --fix
   exec .venv/bin/ruff format --quiet
 fi
@@ -17,7 +18,7 @@ check() {
   echo "== $1"
   "${@:2}" || failed+=("$1")
 }
-check clang-format clang-format --dry-run --Werror "${cpp[@]}"
+check clang-format clang-format --dry-run --Werror "${cpp[@]}" "${javascript[@]}"
 check "ruff check" .venv/bin/ruff check --quiet
 check "ruff format" .venv/bin/ruff format --quiet --check
 check mypy .venv/bin/mypy "${typed_python[@]}"

@@ -8,7 +8,7 @@ declare -A groups=(
            libtomlplusplus-dev libhwloc-dev libprotozero-dev"
   [unit]="libgtest-dev libgmock-dev libbenchmark-dev"
   [python]="python3-venv ca-certificates"
-  [e2e]="curl openssl"
+  [e2e]="chromium curl openssl"
   [format]="clang-format"
   [lint]="clang-tidy shellcheck"
   [arm]="g++-aarch64-linux-gnu qemu-user"
