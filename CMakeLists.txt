@@ -15,6 +15,7 @@ add_subdirectory(src)
 if(TICKWISE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(bench)
 endif()
 
 if(TICKWISE_FUZZ)

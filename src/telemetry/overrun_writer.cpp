@@ -9,8 +9,32 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "telemetry/text.h"
 
 namespace tickwise::telemetry {
+namespace {
+
+// Whether it has the form overrun-TIME-PID-N.json. Any other file in the folder is someone else's.
+bool is_saved_trace(const std::filesystem::path& path) {
+  const std::string stem = path.stem().string();
+  const std::vector<std::string_view> parts = split(stem, '-');
+  const auto is_number = [](std::string_view part) { return to_number<std::uint64_t>(part).has_value(); };
+  return path.extension() == ".json" && parts.size() == 4 && parts[0] == "overrun" &&
+         std::all_of(parts.begin() + 1, parts.end(), is_number);
+}
+
+void remove_oldest(const std::filesystem::path& folder) {
+  std::error_code ignored;  // Another process may share the folder.
+  std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::path>> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (is_saved_trace(entry.path())) files.emplace_back(entry.last_write_time(ignored), entry.path());
+  }
+  std::ranges::sort(files, std::greater());
+  for (; files.size() > OverrunWriter::kMaxFiles; files.pop_back())
+    std::filesystem::remove(files.back().second, ignored);
+}
+
+}  // namespace
 
 OverrunWriter::OverrunWriter(std::filesystem::path folder, double interval_seconds, Source source)
     : folder_(std::move(folder)),
@@ -66,11 +90,7 @@ void OverrunWriter::write() {
   }
   std::filesystem::rename(partial, path);
   write_log(LogLevel::Warning, "a step ran far past its prediction; its trace is in {}", path.string());
-  files_.push_back(path);
-  if (files_.size() > kMaxFiles) {
-    std::filesystem::remove(files_.front(), ignored);
-    files_.pop_front();
-  }
+  remove_oldest(folder_);
 }
 
 }  // namespace tickwise::telemetry

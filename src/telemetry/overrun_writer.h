@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <filesystem>
 #include <functional>
 #include <mutex>
@@ -14,7 +13,7 @@ namespace tickwise::telemetry {
 // Saves the flight recorder on a thread of its own when a step overruns or hangs.
 class OverrunWriter {
  public:
-  static constexpr std::size_t kMaxFiles = 8;  // Of those that it wrote. It deletes the oldest.
+  static constexpr std::size_t kMaxFiles = 8;  // In the folder, earlier runs' included. It deletes the oldest.
 
   struct Source {
     std::function<bool()> hung;
@@ -36,7 +35,6 @@ class OverrunWriter {
   const std::filesystem::path folder_;
   const double interval_seconds_;
   const Source source_;
-  std::deque<std::filesystem::path> files_;
   int written_ = 0;
   std::atomic<bool> asked_{false};
 

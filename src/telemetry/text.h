@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-// For reading headers and environment variables.
+// For reading headers, environment variables and the like.
 namespace tickwise::telemetry {
 
 inline std::string_view trimmed(std::string_view text) {

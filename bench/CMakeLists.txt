@@ -1,0 +1,4 @@
+find_package(benchmark REQUIRED)
+
+add_executable(telemetry_bench EXCLUDE_FROM_ALL telemetry_bench.cpp)
+target_link_libraries(telemetry_bench PRIVATE tickwise_telemetry benchmark::benchmark_main)
