@@ -6,7 +6,7 @@ PYTHON := .venv/bin/python
 # One word for the shell, even with spaces in it. Not every shell expands the ~ in MODEL=~/file.
 MODEL_WORD = $(if $(MODEL),'$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(MODEL)))')
 
-.PHONY: help run build test test-arm test-data lint format sanitize soak fuzz oracle clean venv
+.PHONY: help run build test test-arm test-data lint format sanitize soak bench fuzz oracle clean venv
 # The goals share apt's lock and the build folder. Each is parallel within itself.
 .NOTPARALLEL:
 
@@ -50,6 +50,9 @@ test-arm: ## Cross-compile the kernels for Arm and run their tests under qemu-us
 
 soak: build venv ## Drive 200 mixed clients for ten minutes; takes MODEL, and the driver's flags in ARGS
 	$(PYTHON) tests/e2e/soak.py $(MODEL_WORD) $(ARGS)
+
+bench: build venv ## Measure against llama.cpp and OpenVINO, and update docs/performance.md; try ARGS=--help
+	@PYTHONPATH=scripts exec $(PYTHON) bench/side_by_side.py $(ARGS)
 
 fuzz: test-data ## Fuzz each parser for SECONDS_EACH (default 60), or only those named in ARGS
 	@scripts/packages.sh build fuzz
