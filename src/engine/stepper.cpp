@@ -1,6 +1,5 @@
 #include "engine/stepper.h"
 
-#include <limits>
 #include <utility>
 
 #include "base/error.h"
@@ -45,10 +44,7 @@ Stepper::Stepper(Runtime& runtime, TimeSource now)
 
 void Stepper::start_scheduler() {
   const EngineOptions& options = runtime_.options();
-  // The queue's limit is kept where requests are submitted, so that a refusal need not wait for a step.
-  SchedulerOptions scheduling{.cache_mode = options.cache_mode,
-                              .write_through = keeps_snapshots_on_disk(options),
-                              .max_queue = std::numeric_limits<int>::max()};
+  SchedulerOptions scheduling{.cache_mode = options.cache_mode, .write_through = keeps_snapshots_on_disk(options)};
   if (options.latency_target_ms) scheduling.latency_target = *options.latency_target_ms / 1000;
   scheduler_.emplace(scheduling);
   if (store_) scheduler_->add_snapshots(store_->labels());

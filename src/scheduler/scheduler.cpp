@@ -44,11 +44,6 @@ void Scheduler::add(Submission submission, double now) {
   const std::int64_t pool_tokens = std::int64_t{model.target.cache.size()} * kPageTokens;
   if (longest > pool_tokens)
     refuse("the request needs {} tokens of KV cache, and the pool has {}", longest, pool_tokens);
-  if (state.totals.requests_waiting >= state.options.max_queue) {
-    throw Error(Status::ResourceExhausted,
-                fmt::format("the queue is full: {} requests are waiting (--max-queue)", state.options.max_queue), {},
-                "queue_full");
-  }
   const PageKey root = root_key(model.fingerprint, submission.caller.cache_group, submission.cache_salt);
   const auto [entry, is_new] = state.jobs.try_emplace(submission.id);
   if (!is_new) fail(Status::Unknown, "the scheduler already has request {}", submission.id);

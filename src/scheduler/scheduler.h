@@ -17,7 +17,6 @@ struct SchedulerOptions {
   CacheMode cache_mode = CacheMode::LiveAndSnapshot;
   bool write_through = false;            // Save pages soon after they are computed, and not only at eviction.
   std::optional<double> latency_target;  // Seconds between a stream's tokens. Unset: from the measured decode step.
-  int max_queue = 1024;                  // Requests that may wait for their first work.
 };
 
 // One back end.
@@ -61,7 +60,7 @@ struct RequestReport {
 };
 
 struct SchedulerStats {
-  int requests_waiting = 0;  // Have had no work yet. max_queue bounds these.
+  int requests_waiting = 0;  // Have had no work yet.
   int requests_running = 0;  // All others that are not removed.
   PageCounts pages;          // Over all models, without draft models.
   std::int64_t computed_tokens = 0;
@@ -92,7 +91,7 @@ class Scheduler {
   // Its requests must have been removed.
   void remove_model(ModelId model);
 
-  // Throws Status::ResourceExhausted when the queue is full, and InvalidArgument when the request can never fit.
+  // Refuses a request that can never fit. The queue's length is for the caller to limit.
   void add(Submission submission, double now);
   // Ends one choice between steps.
   void finish(SequenceId sequence);

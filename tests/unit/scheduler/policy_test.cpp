@@ -51,14 +51,13 @@ TEST(Plan, APromptThenOneTokenAtATime) {
   EXPECT_REFUSED(scheduler.remove_model(3), "still has requests");
 }
 
-TEST(Plan, RefusesWhatCanNeverFitAndAFullQueue) {
-  Simulation sim({.max_queue = 2});
+TEST(Plan, RefusesWhatCanNeverFit) {
+  Simulation sim;
   sim.add_default_model(2);
   EXPECT_REFUSED(sim.submit(fresh(0, 60), 6), "needs 65 tokens of KV cache, and the pool has 64");
   EXPECT_REFUSED(sim.submit({}, 1), "needs a prompt");
   sim.submit(fresh(0, 60), 5);
   sim.submit(fresh(1, 60), 5);
-  EXPECT_REFUSED(sim.submit(fresh(2, 1), 1), "--max-queue");
   sim.step();
   sim.submit(fresh(2, 1), 1);
   sim.run();

@@ -19,7 +19,7 @@ class RandomRun : public testing::TestWithParam<Setting> {
   static constexpr std::array<int, 2> kPages = {14, 8};
 
   RandomRun()
-      : sim({.cache_mode = GetParam().mode, .write_through = GetParam().write_through, .max_queue = 64},
+      : sim({.cache_mode = GetParam().mode, .write_through = GetParam().write_through},
             GetParam().steps + GTEST_FLAG_GET(random_seed)) {
     sim.vocabulary = 3;  // So that answers share prefixes too.
     sim.noise = 0.3;
