@@ -153,7 +153,7 @@ TEST(Queue, RefusesWhenItsRequestsFillTheirShareOfMemory) {
   std::vector<std::unique_ptr<Generation>> waiting;
   {
     const Hold hold(engine);
-    EXPECT_REFUSED(while (true) waiting.push_back(engine.submit(large)), "32.0");
+    EXPECT_REFUSED(while (true) waiting.push_back(engine.submit(large)), "of the memory budget (--memory)");
     EXPECT_LT(waiting.size(), 20U);
     for (const auto& generation : waiting) generation->cancel();
   }
