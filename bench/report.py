@@ -53,7 +53,9 @@ def rows_of(records: list[Record]) -> list[Row]:
         group = [record for record in records if (record.model, record.reading.workload) == (model, workload)]
         for figure in LABELS:
             found = {name: best((r for r in group if r.engine == name), figure) for name in engines_of(group)}
-            if by_engine := {name: series for name, series in found.items() if series}:
+            by_engine = {name: series for name, series in found.items() if series}
+            # The peers' memory comes with every `single`, and ours only where a suite asks for it.
+            if by_engine and (figure != "peak_memory_gb" or OURS in by_engine):
                 rows.append(Row(model, workload, figure, by_engine))
     return rows
 

@@ -10,7 +10,7 @@ LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def corpus() -> Path:
-    """A little over 16,384 tokens, about half of each kind."""
+    """Its first 16,384 tokens are about half of each kind."""
     prose = [(LICENCES / name).read_text()[:12000] for name in ["GPL-3", "GFDL-1.3", "MPL-2.0"]]
     code = [(LIBRARY / name).read_text()[:15000] for name in ["textwrap.py", "heapq.py", "argparse.py"]]
     path = peers.FOLDER / "corpus.txt"
