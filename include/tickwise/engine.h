@@ -20,6 +20,8 @@ class Generation {
  public:
   virtual ~Generation() = default;
 
+  // The id of its receipt.
+  virtual const std::string& id() const = 0;
   // The name of the model that serves it.
   virtual const std::string& model() const = 0;
 
@@ -63,12 +65,16 @@ class Engine {
   void unload(std::string_view model);
 
   EngineInfo info() const;
+  // Never waits for a step.
   EngineStats stats() const;
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// The bytes of the memory budget that are set aside for a server's request bodies and what it makes of them.
+std::uint64_t memory_for_bodies(const EngineOptions& options);
 
 // Reads a model's description and memory plan without loading its weights. Takes options.models.front().
 ModelInfo inspect_model(const EngineOptions& options);

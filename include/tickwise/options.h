@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,10 @@
 #include "tickwise/request.h"
 
 namespace tickwise {
+
+namespace telemetry {
+class Telemetry;
+}
 
 enum class Quantization { None, Q8_0, Q4_0, Q4_K };
 enum class KvType { F16, Q8_0 };
@@ -45,6 +50,7 @@ struct EngineOptions {
   Speculation speculate = Speculation::Auto;
   int max_queue = 1024;  // Requests that may wait for admission.
   DownloadProgress download_progress;
+  std::shared_ptr<telemetry::Telemetry> telemetry;  // What the engine reports to. Null: it makes its own.
 };
 
 }  // namespace tickwise

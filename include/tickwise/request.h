@@ -3,12 +3,17 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 namespace tickwise {
+
+namespace telemetry {
+class Timeline;
+}
 
 using Token = std::int32_t;
 
@@ -75,6 +80,9 @@ struct Request {
   bool truncate = false;  // Drop the oldest turns or tokens of a prompt that is too long, rather than refuse it.
   Caller caller;
   std::string cache_salt;
+  // For a caller whose request began before it was submitted, from the engine's Telemetry. Null: the engine begins one.
+  // A caller that finishes it before the engine does decides the receipt's outcome.
+  std::shared_ptr<telemetry::Timeline> timeline;
 };
 
 }  // namespace tickwise

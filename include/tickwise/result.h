@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tickwise/error.h"
+#include "tickwise/receipt.h"
 #include "tickwise/request.h"
 
 namespace tickwise {
@@ -44,6 +45,7 @@ struct Usage {
 struct Final {
   Usage usage;
   std::optional<Error> error;  // Set when the request was cancelled, timed out or failed.
+  Receipt receipt;             // Its clock stops when this event is read.
 };
 
 using Event = std::variant<Delta, Final>;

@@ -44,13 +44,12 @@ struct EngineInfo {
   std::uint64_t reserved_memory = 0;  // And the part for requests and for the process itself.
 };
 
-// Summed over the loaded models, as of the last step.
+// The main totals of the engine's telemetry, over all models.
 struct EngineStats {
   std::int64_t requests_waiting = 0;
-  std::int64_t requests_running = 0;
-  std::int64_t requests_submitted = 0;
-  std::int64_t requests_ended = 0;
-  std::int64_t pages_free = 0;  // With the next two, adds up to the pools.
+  std::int64_t requests_running = 0;   // Preempted ones included, and any whose Final has not been read.
+  std::int64_t requests_finished = 0;  // Refused ones included.
+  std::int64_t pages_free = 0;         // With the next two, adds up to the pools.
   std::int64_t pages_in_use = 0;
   std::int64_t pages_cached = 0;
   std::int64_t steps = 0;

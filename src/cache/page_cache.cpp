@@ -22,6 +22,20 @@ PrefixIndex::Match PageCache::find_snapshot(const PageTable& table, Tokens token
   return options_.snapshots->longest(table.key(tokens, page), sought);
 }
 
+int PageCache::find_evicted(const PageTable& table, Tokens tokens, int page) const {
+  if (options_.evicted == nullptr) return 0;
+  return options_.evicted->longest(table.key(tokens, page), page_tokens(tokens, page));
+}
+
+bool PageCache::has_seen_more(const PageTable& table, Tokens tokens) const {
+  const int page = static_cast<int>(tokens.size()) / kPageTokens;
+  const PageKey parent = table.key(tokens, page);
+  const Tokens tail = page_tokens(tokens, page);
+  return index_.continues(parent, tail) ||
+         (options_.snapshots != nullptr && options_.snapshots->continues(parent, tail)) ||
+         (options_.evicted != nullptr && options_.evicted->continues(parent, tail));
+}
+
 void PageCache::attach(PageTable& table, Tokens tokens) {
   while (true) {
     const int page = table.computed_ / kPageTokens;
@@ -70,8 +84,7 @@ void PageCache::make_last_page_writable(PageTable& table) {
     if (!contents_[page].label) return;
     // With no page to copy to, this one is evicted in favour of its only holder.
     if (available() == 0) {
-      save(page);
-      unlabel(page);
+      evict(page);
       return;
     }
   }
@@ -127,6 +140,7 @@ void PageCache::settle(const PageOp& op, PageOpStatus status) {
     options_.snapshots->insert(op.label);
   } else {
     options_.snapshots->erase(op.label);
+    if (status == PageOpStatus::Failed && options_.evicted != nullptr) options_.evicted->add(op.label);
   }
   if (op.kind == PageOp::Kind::Restore) {
     if (status == PageOpStatus::Done) publish(op.page, op.label);
@@ -143,8 +157,7 @@ void PageCache::settle(const PageOp& op, PageOpStatus status) {
 PageId PageCache::allocate() {
   if (counts().free == 0) {
     const PageId oldest = pool_.oldest_cached();
-    save(oldest);
-    unlabel(oldest);
+    evict(oldest);
     pool_.free_cached(oldest);
   }
   const PageId page = pool_.take_free();
@@ -192,6 +205,13 @@ void PageCache::save(PageId page) {
   // Listed at once, so that a sequence later in the same plan does not compute it again.
   options_.snapshots->insert(label);
   ops_.push_back({.kind = PageOp::Kind::Save, .page = page, .label = label});
+}
+
+void PageCache::evict(PageId page) {
+  ++evictions_;
+  if (options_.evicted != nullptr) options_.evicted->add(*contents_[page].label);
+  save(page);
+  unlabel(page);
 }
 
 void PageCache::audit(std::span<const PageTable* const> tables) const {

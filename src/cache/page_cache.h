@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "cache/eviction_log.h"
 #include "cache/page_pool.h"
 #include "cache/page_table.h"
 #include "cache/prefix_index.h"
@@ -19,6 +20,7 @@ struct PageCacheOptions {
   bool keep_unused = true;           // Otherwise a page without holders stays only until it is saved.
   bool write_through = false;        // Otherwise a page is saved when it is evicted.
   PrefixIndex* snapshots = nullptr;  // What the store holds. Null when there is no store.
+  EvictionLog* evicted = nullptr;    // May be null.
 };
 
 // One pool's pages, who holds them and what they contain: ids only, no tensors.
@@ -30,6 +32,10 @@ class PageCache {
 
   int size() const { return pool_.size(); }
   PageCounts counts() const { return pool_.counts(); }
+  // Pages that a prompt could match, in use or not.
+  int indexed() const { return static_cast<int>(index_.size()); }
+  // How many times a page's tokens have had to make room for others.
+  std::int64_t evictions() const { return evictions_; }
   // Pages that can be had without taking them from a holder.
   int available() const { return size() - counts().in_use; }
   // Pages that only this table holds.
@@ -38,7 +44,15 @@ class PageCache {
   // Looks for the page with that number in the sequence, in the pool and in the store.
   PrefixIndex::Match find_live(const PageTable& table, Tokens tokens, int page) const;
   PrefixIndex::Match find_snapshot(const PageTable& table, Tokens tokens, int page) const;
+  // How many of that page's tokens the pool has given up lately.
+  int find_evicted(const PageTable& table, Tokens tokens, int page) const;
+  // Whether the pool or the store has these tokens followed by more, or had them.
+  bool has_seen_more(const PageTable& table, Tokens tokens) const;
+
+  // The next two take pages below this one. All others are free.
+  PageId touched() const { return pool_.touched(); }
   bool in_use(PageId page) const { return pool_.holders(page) > 0; }
+  bool is_cached(PageId page) const { return !in_use(page) && contents_[page].label; }
 
   // Moves the table's computed tokens as far into `tokens` as the pool's pages reach.
   void attach(PageTable& table, Tokens tokens);
@@ -88,6 +102,7 @@ class PageCache {
   PageId publish(PageId page, const PageLabel& label);
   void unlabel(PageId page);
   void save(PageId page);
+  void evict(PageId page);
   void make_last_page_writable(PageTable& table);
 
   PageCacheOptions options_;
@@ -96,6 +111,7 @@ class PageCache {
   std::vector<Content> contents_;  // By page.
   std::map<std::uint64_t, PageId> unsaved_;
   std::uint64_t serial_ = 0;
+  std::int64_t evictions_ = 0;
   std::vector<PageOp> ops_;
 };
 

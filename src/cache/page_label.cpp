@@ -40,6 +40,14 @@ PageKey next_key(const PageKey& parent, std::span<const Token> tokens) {
   return digest(bytes.data(), sizeof(PageKey) + tokens.size_bytes());
 }
 
+int PageLabel::agreement(std::span<const Token> others) const {
+  return static_cast<int>(std::ranges::mismatch(others, tokens()).in1 - others.begin());
+}
+
+bool PageLabel::continues(std::span<const Token> start) const {
+  return count > std::ssize(start) && agreement(start) == std::ssize(start);
+}
+
 PageLabel make_label(const PageKey& parent, std::span<const Token> tokens) {
   PageLabel label{.key = next_key(parent, tokens), .parent = parent, .count = static_cast<int>(tokens.size())};
   std::ranges::copy(tokens, label.slots.begin());

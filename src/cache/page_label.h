@@ -37,6 +37,10 @@ struct PageLabel {
   std::array<Token, kPageTokens> slots{};  // Zero from `count` on.
 
   std::span<const Token> tokens() const { return {slots.data(), static_cast<std::size_t>(count)}; }
+  // How many leading tokens it has in common with these.
+  int agreement(std::span<const Token> others) const;
+  // Whether it starts with these tokens and has more.
+  bool continues(std::span<const Token> start) const;
   bool operator==(const PageLabel&) const = default;
 };
 

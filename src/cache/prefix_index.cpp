@@ -15,14 +15,18 @@ PrefixIndex::Match PrefixIndex::longest(const PageKey& parent, std::span<const T
   Match best;
   const auto consider = [&](const auto& entry) {
     if (entry.first.parent != parent) return;
-    const std::span<const Token> held = entry.first.tokens();
-    const int length = static_cast<int>(std::ranges::mismatch(tokens, held).in1 - tokens.begin());
+    const int length = entry.first.agreement(tokens);
     if (length > best.length) best = {length, &entry.first, entry.second};
   };
   const auto after = entries_.lower_bound(Probe{parent, tokens});
   if (after != entries_.end()) consider(*after);
   if (after != entries_.begin()) consider(*std::prev(after));
   return best;
+}
+
+bool PrefixIndex::continues(const PageKey& parent, std::span<const Token> tokens) const {
+  const auto after = entries_.upper_bound(Probe{parent, tokens});
+  return after != entries_.end() && after->first.parent == parent && after->first.continues(tokens);
 }
 
 void PrefixIndex::insert(const PageLabel& label, PageId page) {

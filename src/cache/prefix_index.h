@@ -21,6 +21,8 @@ class PrefixIndex {
   Match longest(const PageKey& parent, std::span<const Token> tokens) const;
   // Whether some entry holds all of the label's tokens, and perhaps more.
   bool covers(const PageLabel& label) const { return longest(label.parent, label.tokens()).length == label.count; }
+  // Whether some entry holds all of these tokens, which may be none, and more.
+  bool continues(const PageKey& parent, std::span<const Token> tokens) const;
 
   void insert(const PageLabel& label, PageId page = 0);
   void erase(const PageLabel& label);

@@ -4,30 +4,45 @@
 
 namespace tickwise {
 
+DrawTimes& DrawTimes::operator+=(const DrawTimes& other) {
+  total += other.total;
+  processing += other.processing;
+  guessing += other.guessing;
+  return *this;
+}
+
 Choice::Choice(const PreparedRequest& request, int index, bool look_up)
     : request_(request), index_(index), sampler_(request.sampling, index, request.prompt) {
   if (!request.stop.empty()) text_.emplace(request);
   if (look_up) drafter_.emplace(request.prompt);
 }
 
-void Choice::advance(std::span<float> logits, std::span<const Token> guesses, std::vector<OutputToken>& output) {
+DrawTimes Choice::advance(std::span<float> logits, std::span<const Token> guesses, std::vector<OutputToken>& output) {
+  const Clock::time_point start = Clock::now();
+  DrawTimes times;
   const std::size_t width = logits.size() / (guesses.size() + 1);
   guesses_.clear();
   for (std::size_t row = 0; row <= guesses.size(); ++row) {
     // The row's padding stands for no token, so it is never drawn.
     const OutputToken& drawn =
-        output.emplace_back(draw(logits.subspan(row * width, request_.text->tokenizer().size())));
-    if (drawn.finish_reason) return;
-    if (row < guesses.size() && drawn.chosen.token != guesses[row]) break;
+        output.emplace_back(draw(logits.subspan(row * width, request_.text->tokenizer().size()), times));
+    if (drawn.finish_reason || (row < guesses.size() && drawn.chosen.token != guesses[row])) break;
   }
-  if (drafter_) guesses_ = drafter_->guess(kMaxDraftTokens);
+  if (drafter_ && !output.back().finish_reason) {
+    const Clock::time_point drawn = Clock::now();
+    guesses_ = drafter_->guess(kMaxDraftTokens);
+    times.guessing = seconds_since(drawn);
+  }
+  times.total = seconds_since(start);
+  return times;
 }
 
-OutputToken Choice::draw(std::span<float> row) {
+OutputToken Choice::draw(std::span<float> row, DrawTimes& times) {
   const bool too_early_to_end = generated_ < request_.min_tokens && !request_.ignore_eos;
   const auto banned = too_early_to_end ? request_.text->tokenizer().end_tokens() : std::span<const Token>();
   const std::optional<int> logprobs = request_.picks_best() ? request_.logprobs.value_or(0) : request_.logprobs;
   const Sample sample = sampler_.sample(row, banned, logprobs);
+  times.processing += sample.processing_seconds;
 
   sampler_.accept(sample.token);
   ++generated_;

@@ -12,6 +12,15 @@
 
 namespace tickwise {
 
+// Seconds of one thread's time, on the real clock.
+struct DrawTimes {
+  double total = 0;
+  double processing = 0;  // The part that went to the logits before a token was picked.
+  double guessing = 0;    // And to the n-gram look-up.
+
+  DrawTimes& operator+=(const DrawTimes& other);
+};
+
 // One choice of a request, on the engine's side: it picks the tokens and decides where they end.
 class Choice {
  public:
@@ -20,13 +29,13 @@ class Choice {
 
   // Draws from each row of `logits`, [1 + guesses, vocabulary], for as long as the draws equal the guesses and the
   // answer goes on. Each token is the one that would be drawn without guesses. Appends them to `output`.
-  void advance(std::span<float> logits, std::span<const Token> guesses, std::vector<OutputToken>& output);
+  DrawTimes advance(std::span<float> logits, std::span<const Token> guesses, std::vector<OutputToken>& output);
 
   // At the tokens that come next.
   std::span<const Token> guesses() const { return guesses_; }
 
  private:
-  OutputToken draw(std::span<float> row);
+  OutputToken draw(std::span<float> row, DrawTimes& times);
 
   const PreparedRequest& request_;
   int index_;

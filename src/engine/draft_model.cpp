@@ -4,7 +4,8 @@
 
 namespace tickwise {
 
-std::vector<Timing> run_draft_model(ModelStep& step, const Network& draft, int vocabulary, const TimeSource& now) {
+std::vector<Timing> run_draft_model(ModelStep& step, const Network& draft, int vocabulary, const TimeSource& now,
+                                    Recorder& recorder) {
   for (const PageOp& copy : step.draft_page_ops) draft.backend->copy_page(copy.source, copy.page);
 
   const auto guess_slot = [&](const DraftWork& turn, int round) -> Token& {
@@ -23,7 +24,7 @@ std::vector<Timing> run_draft_model(ModelStep& step, const Network& draft, int v
   for (int round = 0; !batch.empty(); ++round) {
     const double start = now();
     const StepShape shape = shape_of(batch);
-    std::span<const float> logits = draft.backend->run(batch);
+    std::span<const float> logits = recorder.run(*draft.backend, batch);
     batch.clear();
     for (const DraftWork& turn : step.draft_work) {
       if (round >= turn.guesses) continue;

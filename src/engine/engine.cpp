@@ -8,8 +8,10 @@
 #include "engine/prompt.h"
 #include "engine/reader.h"
 #include "engine/step_loop.h"
+#include "engine/totals.h"
 #include "runtime/model_name.h"
 #include "runtime/runtime.h"
+#include "telemetry/telemetry.h"
 
 namespace tickwise {
 namespace {
@@ -20,6 +22,11 @@ struct Serving {
   ModelInfo info;
   std::shared_ptr<const ModelText> text;
 };
+
+EngineOptions with_telemetry(EngineOptions options) {
+  if (!options.telemetry) options.telemetry = std::make_shared<telemetry::Telemetry>();
+  return options;
+}
 
 // A configured model.
 struct Place {
@@ -37,7 +44,7 @@ struct Place {
 
   const std::size_t index;
   const std::string name;
-  std::mutex change_mutex;  // Held through a whole load or unload. It guards `loaded`.
+  std::mutex change_mutex;  // Held through a whole load or unload. Changing `loaded` takes runtime_mutex too.
   std::optional<LoadedModel> loaded;
 
  private:
@@ -48,8 +55,31 @@ struct Place {
 }  // namespace
 
 struct Engine::State {
-  explicit State(EngineOptions options) : runtime(std::move(options)), loop(runtime) {
+  explicit State(EngineOptions options) : runtime(with_telemetry(std::move(options))), loop(runtime) {
     for (const ModelOptions& model : runtime.options().models) places.emplace_back(places.size(), model_name(model));
+    for (const Place& place : places) telemetry().add_model(place.name);
+    telemetry().set_cache_mode(runtime.options().cache_mode);
+    telemetry().set_instruction_set(isa_name(runtime.device().isa()));
+    report_memory(telemetry::MemoryKind::Snapshots, runtime.budget().for_snapshots());
+  }
+
+  telemetry::Telemetry& telemetry() const { return *runtime.options().telemetry; }
+
+  void report_memory(telemetry::MemoryKind kind, std::uint64_t bytes) const {
+    telemetry().set_memory(telemetry::Device::Cpu, kind, bytes);
+  }
+
+  // Needs runtime_mutex.
+  void report_models_memory() const {
+    const auto report = [&](telemetry::MemoryKind kind, std::uint64_t MemoryPlan::*part) {
+      std::uint64_t bytes = 0;
+      for (const Place& place : places) bytes += place.loaded ? place.loaded->info.memory.*part : 0;
+      report_memory(kind, bytes);
+    };
+    report(telemetry::MemoryKind::Weights, &MemoryPlan::weights);
+    report(telemetry::MemoryKind::KvPool, &MemoryPlan::kv_pool);
+    report(telemetry::MemoryKind::Scratch, &MemoryPlan::scratch);
+    report(telemetry::MemoryKind::Tokenizer, &MemoryPlan::tokenizer);
   }
 
   Place& named(std::string_view model) {
@@ -75,11 +105,13 @@ struct Engine::State {
   void read_weights(Place& place) {
     const std::lock_guard lock(runtime_mutex);
     place.loaded = runtime.load(place.index);
+    report_models_memory();
   }
 
   void free_weights(Place& place) {
     const std::lock_guard lock(runtime_mutex);
     runtime.unload(place.index, *std::exchange(place.loaded, std::nullopt));
+    report_models_memory();
   }
 
   Runtime runtime;
@@ -97,11 +129,26 @@ Engine::Engine(EngineOptions options) : state_(std::make_unique<State>(std::move
 Engine::~Engine() = default;
 
 std::unique_ptr<Generation> Engine::submit(Request request) {
-  const std::shared_ptr<const Serving> model = state_->serving(request.model);
-  state_->loop.require_room();
-  const auto prepared = std::make_shared<const PreparedRequest>(
-      prepare_request(std::move(request), model->info.name, model->text, model->info.max_context));
-  return make_reader(prepared, state_->loop.submit(model->id, prepared));
+  if (!request.timeline) {
+    const bool is_chat = std::holds_alternative<Chat>(request.prompt);
+    request.timeline = state_->telemetry().begin({is_chat ? RequestType::Chat : RequestType::Completion});
+  }
+  const std::shared_ptr<telemetry::Timeline> timeline = request.timeline;
+  try {
+    timeline->set_caller(request.caller.name);
+    timeline->set_model(state_->requested(request.model).name);
+    const std::shared_ptr<const Serving> model = state_->serving(request.model);
+    state_->loop.require_room();
+    const auto prepared = std::make_shared<const PreparedRequest>(
+        prepare_request(std::move(request), model->info.name, model->text, model->info.max_context));
+    return make_reader(prepared, state_->loop.submit(model->id, prepared));
+  } catch (const Error& error) {
+    timeline->finish(error.status(), error.code());
+    throw;
+  } catch (const std::exception&) {
+    timeline->finish(Status::Unknown);
+    throw;
+  }
 }
 
 std::vector<Token> Engine::tokenize(std::string_view model, const Prompt& prompt) const {
@@ -138,6 +185,10 @@ void Engine::load(std::string_view model) {
   state_->read_weights(place);
   try {
     const ModelId id = state_->loop.add_model(*place.loaded);
+    if (const ModelInfo& info = place.loaded->info; info.peak_bytes_per_second > 0) {
+      state_->telemetry().set_peaks(telemetry::Device::Cpu, info.peak_bytes_per_second,
+                                    info.peak_operations_per_second);
+    }
     place.replace_serving(std::make_shared<const Serving>(Serving{id, place.loaded->info, place.loaded->text}));
   } catch (...) {
     state_->free_weights(place);
@@ -165,7 +216,11 @@ EngineInfo Engine::info() const {
 }
 
 EngineStats Engine::stats() const {
-  return state_->loop.stats();
+  return totals_of(state_->telemetry());
+}
+
+std::uint64_t memory_for_bodies(const EngineOptions& options) {
+  return MemoryBudget(memory_budget_of(options), 1).for_requests();
 }
 
 ModelInfo inspect_model(const EngineOptions& options) {

@@ -7,6 +7,7 @@
 #include "base/ids.h"
 #include "engine/prompt.h"
 #include "sampling/settings.h"
+#include "telemetry/timeline.h"
 
 namespace tickwise {
 namespace {
@@ -77,6 +78,10 @@ PreparedRequest prepare_request(Request request, std::string model, std::shared_
   const int max_tokens =
       std::min(request.max_tokens.value_or(context), context - static_cast<int>(prompt.tokens.size()));
   std::erase(request.stop, "");
+  if (request.timeline) {
+    request.timeline->set_input_tokens(static_cast<int>(prompt.tokens.size()));
+    request.timeline->set_sampling(request.max_tokens, sampling);
+  }
   return {.model = std::move(model),
           .text = std::move(text),
           .submitted = submitted,
@@ -94,7 +99,8 @@ PreparedRequest prepare_request(Request request, std::string model, std::shared_
           .logprobs = request.logprobs,
           .priority = request.priority,
           .caller = std::move(request.caller),
-          .cache_salt = std::move(request.cache_salt)};
+          .cache_salt = std::move(request.cache_salt),
+          .timeline = std::move(request.timeline)};
 }
 
 }  // namespace tickwise

@@ -35,6 +35,7 @@ struct PreparedRequest {
   Priority priority = Priority::Normal;
   Caller caller;
   std::string cache_salt;
+  std::shared_ptr<telemetry::Timeline> timeline;  // Never null in a request that is queued.
 
   bool picks_best() const { return choices > n; }
   bool ends_answer(Token token) const;

@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/units.h"
 #include "engine/truncation.h"
+#include "telemetry/timeline.h"
 
 namespace tickwise {
 namespace {
@@ -14,8 +16,10 @@ const char* prompt_field(const Prompt& prompt) {
 }
 
 // Tokenises, but gives up on a text that must come to more than `limit` tokens, and returns how many at least.
+// `lease` gets the memory for that, which also covers tokenising parts of the text afterwards.
 std::variant<std::vector<Token>, std::size_t> encode_within(const ModelText& text, const Prompt& prompt,
-                                                            std::size_t limit) {
+                                                            std::size_t limit, TextMemory::Lease& lease,
+                                                            telemetry::Timeline* timeline = nullptr) {
   const Tokenizer& tokenizer = text.tokenizer();
   if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt)) {
     require_known_tokens(tokenizer, *tokens, "prompt");
@@ -23,9 +27,17 @@ std::variant<std::vector<Token>, std::size_t> encode_within(const ModelText& tex
   }
   const auto* raw = std::get_if<Text>(&prompt);
   if (raw == nullptr && std::get<Chat>(prompt).messages.empty()) refuse_field("messages", "must not be empty");
+  if (timeline != nullptr && raw == nullptr) timeline->enter(Phase::Template);
   const MarkedText marked = raw ? MarkedText{.text = raw->text} : text.render(std::get<Chat>(prompt));
+  if (timeline != nullptr) timeline->enter(Phase::Tokenize);
   const std::size_t least = divide_up(marked.text.size(), tokenizer.max_token_bytes());
   if (least > limit) return least;
+  if (marked.text.size() > text.memory().longest_text()) {
+    refuse_field(prompt_field(prompt),
+                 "the text is over the limit of {} that the memory budget leaves for one (--memory)",
+                 format_size(text.memory().longest_text()));
+  }
+  lease = text.memory().lease(marked.text.size());
   // A template writes its own BOS where the model wants one.
   return tokenizer.encode(marked, raw != nullptr && raw->add_special_tokens);
 }
@@ -48,11 +60,14 @@ void require_known_tokens(const Tokenizer& tokenizer, std::span<const Token> tok
 }
 
 std::vector<Token> encode_prompt(const ModelText& text, const Prompt& prompt) {
-  return std::get<std::vector<Token>>(encode_within(text, prompt, SIZE_MAX));
+  TextMemory::Lease lease;
+  return std::get<std::vector<Token>>(encode_within(text, prompt, SIZE_MAX, lease));
 }
 
 FittedPrompt fit_prompt(const ModelText& text, const Request& request, int context) {
-  auto encoded = encode_within(text, request.prompt, request.truncate ? SIZE_MAX : context);
+  TextMemory::Lease lease;
+  auto encoded =
+      encode_within(text, request.prompt, request.truncate ? SIZE_MAX : context, lease, request.timeline.get());
   if (const auto* least = std::get_if<std::size_t>(&encoded)) {
     refuse_length(request.prompt, context, fmt::format("at least {}", *least));
   }

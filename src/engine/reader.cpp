@@ -1,11 +1,14 @@
 #include "engine/reader.h"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <limits>
 #include <utility>
 
+#include "base/log.h"
 #include "engine/answer_text.h"
+#include "telemetry/timeline.h"
 
 namespace tickwise {
 namespace {
@@ -15,6 +18,11 @@ double mean_logprob(const std::vector<OutputToken>& tokens) {
   double sum = 0;
   for (const OutputToken& token : tokens) sum += token.chosen.logprob;
   return sum / static_cast<double>(tokens.size());
+}
+
+std::string_view name_of(FinishReason reason) {
+  constexpr std::array<std::string_view, 4> kNames = {"stop", "length", "cancelled", "error"};
+  return kNames.at(static_cast<std::size_t>(reason));
 }
 
 class Reader final : public Generation {
@@ -28,8 +36,15 @@ class Reader final : public Generation {
   ~Reader() override {
     channel_->on_ready(nullptr);
     if (!ended_) channel_->cancel();
+    // Here, because the engine's thread may be the last to hold the timeline, and must not be the one to finish it.
+    try {
+      timeline().finish(Status::Cancelled);
+    } catch (const std::exception& cause) {
+      log_line(LogLevel::Error, cause.what());
+    }
   }
 
+  const std::string& id() const override { return timeline().id(); }
   const std::string& model() const override { return request_->model; }
   std::optional<Event> next() override { return read(true); }
   std::optional<Event> poll() override { return read(false); }
@@ -37,6 +52,8 @@ class Reader final : public Generation {
   void cancel() override { channel_->cancel(); }
 
  private:
+  telemetry::Timeline& timeline() const { return *request_->timeline; }
+
   std::optional<Event> read(bool wait) {
     while (events_.empty() && !ended_) {
       std::optional<Output> output = channel_->receive(wait);
@@ -54,10 +71,21 @@ class Reader final : public Generation {
     if (events_.empty()) return std::nullopt;
     Event event = std::move(events_.front());
     events_.pop_front();
+    record(event);
     return event;
   }
 
+  void record(Event& event) const {
+    if (auto* final = std::get_if<Final>(&event)) {
+      final->receipt = final->error ? timeline().finish(final->error->status(), final->error->code())
+                                    : timeline().finish(Status::Ok);
+    } else if (const std::optional<FinishReason> reason = std::get<Delta>(event).finish_reason) {
+      timeline().add_finish_reason(name_of(*reason));
+    }
+  }
+
   void add_delta(int choice, const OutputToken& token) {
+    const Clock::time_point start = Clock::now();
     std::optional<AnswerText>& answer = answers_[choice];
     Delta delta{.choice = choice,
                 .text = answer->push(token.chosen.token),
@@ -71,6 +99,7 @@ class Reader final : public Generation {
       delta.text += answer->finish();
       answer.reset();
     }
+    timeline().add_detokenize(seconds_since(start));
     events_.emplace_back(std::move(delta));
   }
 

@@ -1,5 +1,7 @@
 #include "engine/step_loop.h"
 
+#include <pthread.h>
+
 #include <utility>
 
 #include "base/error.h"
@@ -49,7 +51,7 @@ void StepLoop::require_room() const {
 }
 
 void StepLoop::require_room_locked() const {
-  if (stats_.requests_waiting >= max_queue_) {
+  if (waiting_ >= max_queue_) {
     throw Error(Status::ResourceExhausted,
                 fmt::format("the queue is full: its limit is {} waiting requests (--max-queue)", max_queue_), {},
                 "queue_full");
@@ -69,21 +71,17 @@ std::shared_ptr<Channel> StepLoop::submit(ModelId model, std::shared_ptr<const P
     if (!open_models_.contains(model)) fail(Status::Unavailable, "model {} is being unloaded", quote(request->model));
     require_room_locked();
     const std::uint64_t bytes = request->bytes();
+    request->timeline->enter(Phase::Queue);
     mail_.arrivals.push_back({model, std::move(request), channel});
     submitted_bytes_ += bytes;
-    ++stats_.requests_submitted;
-    ++stats_.requests_waiting;
+    ++waiting_;
   }
   doorbell_->ring();
   return channel;
 }
 
-EngineStats StepLoop::stats() const {
-  const std::lock_guard lock(mutex_);
-  return stats_;
-}
-
 void StepLoop::run() {
+  pthread_setname_np(pthread_self(), "tickwise-step");
   while (take_mail()) {
     const Stepper::Next next = stepper_.step();
     publish();
@@ -117,7 +115,6 @@ void StepLoop::warm_up_one_batch() {
     joining.model->info.peak_bytes_per_second = peaks.bytes_per_second;
     joining.model->info.peak_operations_per_second = peaks.operations_per_second;
     stepper_.add_model(joining.id, *joining.model, joining.warm_up.spec());
-    publish();
     joining.done.set_value();
   } catch (const std::exception&) {
     joining.done.set_exception(std::current_exception());
@@ -129,18 +126,14 @@ void StepLoop::release_idle_models() {
   std::erase_if(leaving_, [&](Leaving& leaving) {
     if (!stepper_.is_idle(leaving.id)) return false;
     stepper_.remove_model(leaving.id);
-    publish();
     leaving.done.set_value();
     return true;
   });
 }
 
 void StepLoop::publish() {
-  EngineStats stats = stepper_.stats();
   const std::lock_guard lock(mutex_);
-  stats.requests_submitted = stats_.requests_submitted;
-  stats.requests_waiting += std::ssize(mail_.arrivals);
-  stats_ = stats;
+  waiting_ = stepper_.waiting() + static_cast<int>(mail_.arrivals.size());
   ended_bytes_ = stepper_.ended_bytes();
 }
 

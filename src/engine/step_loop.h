@@ -32,8 +32,6 @@ class StepLoop {
   // Throws that too, and Status::Unavailable if the model has been closed.
   std::shared_ptr<Channel> submit(ModelId model, std::shared_ptr<const PreparedRequest> request);
 
-  EngineStats stats() const;
-
  private:
   struct Joining {
     ModelId id;
@@ -70,7 +68,7 @@ class StepLoop {
   std::set<ModelId> open_models_;
   ModelId next_model_ = 0;
   bool stopping_ = false;
-  EngineStats stats_;
+  int waiting_ = 0;  // For their first admission, in the mail or in the scheduler.
   std::uint64_t submitted_bytes_ = 0;
   std::uint64_t ended_bytes_ = 0;
 

@@ -28,17 +28,13 @@ Error engine_fault(const std::exception& cause) {
   return {Status::Unknown, message};
 }
 
-void add_counters(EngineStats& stats, const SchedulerStats& scheduler) {
-  stats.computed_tokens += scheduler.computed_tokens;
-  stats.preemptions += scheduler.preemptions;
-  stats.drafted_tokens += scheduler.drafted_tokens;
-  stats.accepted_tokens += scheduler.accepted_tokens;
-}
-
 }  // namespace
 
 Stepper::Stepper(Runtime& runtime, TimeSource now)
-    : runtime_(runtime), now_(std::move(now)), store_(make_store(runtime)) {
+    : runtime_(runtime),
+      now_(std::move(now)),
+      store_(make_store(runtime)),
+      recorder_(*runtime.options().telemetry, now_, requests_) {
   start_scheduler();
 }
 
@@ -54,6 +50,7 @@ void Stepper::start_scheduler() {
 void Stepper::add_model(ModelId id, const LoadedModel& model, ModelSpec spec) {
   scheduler_->add_model(id, spec);
   models_.emplace(id, Model{&model, std::move(spec)});
+  recorder_.add_model(id, model.info.name, *scheduler_);
 }
 
 bool Stepper::is_idle(ModelId id) const {
@@ -63,11 +60,12 @@ bool Stepper::is_idle(ModelId id) const {
 void Stepper::remove_model(ModelId id) {
   scheduler_->remove_model(id);
   models_.erase(id);
+  recorder_.remove_model(id);
 }
 
 void Stepper::add(Arrival arrival) {
-  const auto entry = requests_.emplace(next_id_++, Active{std::move(arrival)}).first;
-  Active& active = entry->second;
+  const auto entry = requests_.emplace(next_id_++, ActiveRequest{std::move(arrival)}).first;
+  ActiveRequest& active = entry->second;
   const PreparedRequest& request = *active.request;
   ++models_.at(active.model).requests;
   try {
@@ -83,6 +81,7 @@ void Stepper::add(Arrival arrival) {
                      .cache_salt = request.cache_salt,
                      .deadline = request.deadline ? std::optional(to_seconds(*request.deadline)) : std::nullopt},
                     now_());
+    active.report = &scheduler_->report(entry->first);
   } catch (const std::exception& cause) {
     active.error = engine_fault(cause);
     end(entry, {});
@@ -90,21 +89,23 @@ void Stepper::add(Arrival arrival) {
 }
 
 Stepper::Next Stepper::step() {
+  Next next;
+  recorder_.begin();
   try {
-    return take_step();
+    next = take_step();
   } catch (const std::exception& cause) {
     recover(engine_fault(cause));
-    return {};
   }
+  recorder_.end(*scheduler_, !next.busy);
+  return next;
 }
 
 // After an exception from the scheduler itself, nothing that it holds can be trusted.
 void Stepper::recover(const Error& error) {
   for (auto request = requests_.begin(); request != requests_.end();) {
     request->second.error = error;
-    request = end(request, {});
+    request = end(request, *request->second.report);
   }
-  add_counters(counted_, scheduler_->stats());
   start_scheduler();
 }
 
@@ -113,11 +114,15 @@ Stepper::Next Stepper::take_step() {
   end_finished();
 
   Plan plan = scheduler_->plan(now_());
+  recorder_.planned(plan);
   if (!plan.steps.empty()) {
     StepResult result;
-    for (ModelStep& step : plan.steps) result.push_back(run(step));
+    for (ModelStep& step : plan.steps) {
+      recorder_.begin_model(step);
+      recorder_.end_model(step, result.emplace_back(run(step)));
+    }
     scheduler_->commit(plan, result);
-    ++counted_.steps;
+    recorder_.committed(plan);
     if (store_) scheduler_->forget_snapshots(store_->take_dropped());
     offer_drafts(plan);
   }
@@ -144,14 +149,21 @@ ModelStepResult Stepper::run(ModelStep& step) {
   ModelStepResult result{.page_ops = std::vector(step.page_ops.size(), PageOpResult{PageOpStatus::Failed})};
   try {
     run_page_ops(step.page_ops, *model.network.backend, store_.get(), now_, result.page_ops);
-    if (model.draft) result.draft_runs = run_draft_model(step, *model.draft, model.text->tokenizer().size(), now_);
+    recorder_.pages_moved(step, result.page_ops);
+    if (model.draft) {
+      result.draft_runs = run_draft_model(step, *model.draft, model.text->tokenizer().size(), now_, recorder_);
+      if (!result.draft_runs.empty()) recorder_.lap(telemetry::Stage::Draft);
+    }
     if (step.work.empty()) return result;
 
     const double start = now_();
     Batch batch;
     batch.reserve(step.work.size());
     for (const Work& work : step.work) batch.push_back(work.segment());
-    sample(step, model.network.backend->run(batch), result);
+    recorder_.lap(telemetry::Stage::PrepareInput);
+    const std::span<float> logits = recorder_.run(*model.network.backend, batch);
+    recorder_.lap(telemetry::Stage::Model);
+    sample(step, logits, result);
     result.seconds = now_() - start;
   } catch (const std::exception& cause) {
     result.failed = true;
@@ -164,10 +176,11 @@ ModelStepResult Stepper::run(ModelStep& step) {
 void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepResult& result) {
   struct Draw {
     std::size_t work;
-    Active* active;
+    ActiveRequest* active;
     std::span<float> logits;
     std::vector<OutputToken> output;
     std::optional<Error> error;
+    DrawTimes times;
   };
   const LoadedModel& model = *models_.at(step.model).loaded;
   std::vector<Draw> draws;
@@ -185,29 +198,31 @@ void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepRe
     try {
       std::unique_ptr<Choice>& choice = draw.active->choices[work.sequence.choice];
       if (!choice) choice = std::make_unique<Choice>(*draw.active->request, work.sequence.choice, look_up);
-      choice->advance(draw.logits, std::span(work.tokens).last(work.draft_tokens), draw.output);
+      draw.times = choice->advance(draw.logits, std::span(work.tokens).last(work.draft_tokens), draw.output);
     } catch (const std::exception& cause) {
       draw.error = engine_fault(cause);
     }
   });
 
   result.work.resize(step.work.size());
+  DrawTimes times;
   for (Draw& draw : draws) {
+    times += draw.times;
     WorkResult& done = result.work[draw.work];
-    Active& active = *draw.active;
+    ActiveRequest& active = *draw.active;
     done.finished = draw.error || draw.output.back().finish_reason;
     for (OutputToken& token : draw.output) {
       done.tokens.push_back(token.chosen.token);
       active.unsent.push_back(std::move(token));
     }
     active.generated += static_cast<int>(draw.output.size());
-    counted_.generated_tokens += std::ssize(draw.output);
     if (draw.error) active.error = std::move(draw.error);  // A bad row ends only its own request.
     if (done.finished) {
       active.choices[step.work[draw.work].sequence.choice].reset();
       --active.unfinished;
     }
   }
+  recorder_.sampled(times);
 }
 
 void Stepper::offer_drafts(const Plan& plan) {
@@ -233,39 +248,31 @@ void Stepper::end_finished() {
 }
 
 // The one place where a request ends.
-Stepper::Requests::iterator Stepper::end(Requests::iterator request, const RequestReport& report) {
-  Active& active = request->second;
+ActiveRequests::iterator Stepper::end(ActiveRequests::iterator request, const RequestReport& report) {
+  ActiveRequest& active = request->second;
   Final final{.usage = {.prompt_tokens = static_cast<int>(active.request->prompt.size()),
                         .cached_tokens = report.cached_tokens,
                         .completion_tokens = active.generated,
                         .truncated_tokens = active.request->truncated_tokens},
               .error = std::move(active.error)};
   --models_.at(active.model).requests;
-  ++counted_.requests_ended;
+  active.report = nullptr;
   ended_bytes_ += active.request->bytes();
   ended_.emplace_back(std::move(active), std::move(final));
   return requests_.erase(request);
 }
 
 void Stepper::deliver() {
-  for (auto& [id, active] : requests_) active.channel->send(active.unsent);
+  for (auto& [id, active] : requests_) {
+    recorder_.sending(active, false);
+    active.channel->send(active.unsent);
+  }
   for (auto& [active, final] : ended_) {
+    recorder_.sending(active, true);
     active.channel->send(active.unsent);
     active.channel->close(std::move(final));
   }
   ended_.clear();
-}
-
-EngineStats Stepper::stats() const {
-  const SchedulerStats scheduler = scheduler_->stats();
-  EngineStats stats = counted_;
-  add_counters(stats, scheduler);
-  stats.requests_waiting = scheduler.requests_waiting;
-  stats.requests_running = scheduler.requests_running;
-  stats.pages_free = scheduler.pages.free;
-  stats.pages_in_use = scheduler.pages.in_use;
-  stats.pages_cached = scheduler.pages.cached;
-  return stats;
 }
 
 }  // namespace tickwise

@@ -82,7 +82,7 @@ std::uint64_t grow_first(std::span<const MemoryDemand> models, PagesOf from, Pag
 MemoryBudget::MemoryBudget(std::uint64_t total, int threads)
     : total_(total),
       for_process_((48 + threads) * kMiB),  // Code, libraries, stacks, and the buffers used while a model loads.
-      for_requests_(std::clamp(total / 32, 32 * kMiB, 1024 * kMiB)) {}
+      for_requests_(std::clamp(total / 48, 16 * kMiB, 1024 * kMiB)) {}
 
 std::uint64_t MemoryBudget::free() const {
   return minus(total_, reserve() + for_snapshots_ + taken_);

@@ -33,7 +33,8 @@ class MemoryBudget {
 
   std::uint64_t total() const { return total_; }
   // What no model gets: the shares of the process itself and of the requests in flight.
-  std::uint64_t reserve() const { return for_process_ + for_requests_; }
+  std::uint64_t reserve() const { return for_process_ + 3 * for_requests_; }
+  // Requests get this much three times: as bodies, while they are tokenised, and in the engine.
   std::uint64_t for_requests() const { return for_requests_; }
   std::uint64_t for_snapshots() const { return for_snapshots_; }
 

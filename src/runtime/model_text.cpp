@@ -60,7 +60,8 @@ Sampling own_sampling_defaults(const ModelFiles& files, int vocabulary) {
 
 }  // namespace
 
-ModelText::ModelText(const ModelFiles& files, const ModelOptions& options) : tokenizer_(load_tokenizer(files)) {
+ModelText::ModelText(const ModelFiles& files, const ModelOptions& options, std::shared_ptr<TextMemory> memory)
+    : tokenizer_(load_tokenizer(files)), memory_(std::move(memory)) {
   validate_sampling(options.sampling, tokenizer_->size());
   sampling_defaults_ = with_defaults(options.sampling, own_sampling_defaults(files, tokenizer_->size()));
 

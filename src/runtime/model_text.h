@@ -5,6 +5,7 @@
 #include <string>
 
 #include "formats/model_files.h"
+#include "runtime/text_memory.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 #include "tickwise/options.h"
@@ -15,9 +16,12 @@ namespace tickwise {
 class ModelText {
  public:
   // Refuses a template or a sampling default in `options` that is faulty. The model's own only cost a warning.
-  ModelText(const ModelFiles& files, const ModelOptions& options);
+  ModelText(const ModelFiles& files, const ModelOptions& options,
+            std::shared_ptr<TextMemory> memory = std::make_shared<TextMemory>(UINT64_MAX));
 
   const Tokenizer& tokenizer() const { return *tokenizer_; }
+  // Shared by all models.
+  TextMemory& memory() const { return *memory_; }
   const Sampling& sampling_defaults() const { return sampling_defaults_; }
   bool has_chat_template() const { return chat_template_.has_value(); }
 
@@ -26,6 +30,7 @@ class ModelText {
 
  private:
   std::unique_ptr<const Tokenizer> tokenizer_;
+  std::shared_ptr<TextMemory> memory_;
   Sampling sampling_defaults_;
   std::optional<ChatTemplate> chat_template_;
   std::string template_fault_ = "the model has no chat template";

@@ -45,6 +45,10 @@ bool is_on_disk(const ModelOptions& model) {
 
 }  // namespace
 
+std::uint64_t memory_budget_of(const EngineOptions& options) {
+  return options.memory ? *options.memory : default_memory_budget();
+}
+
 bool takes_snapshots(CacheMode mode) {
   return mode == CacheMode::Snapshot || mode == CacheMode::LiveAndSnapshot;
 }
@@ -56,7 +60,8 @@ bool keeps_snapshots_on_disk(const EngineOptions& options) {
 Runtime::Runtime(EngineOptions options)
     : options_(validated(std::move(options))),
       device_(select_isa(), options_.threads ? *options_.threads : default_threads(allowed_cpus())),
-      budget_(options_.memory ? *options_.memory : default_memory_budget(), device_.threads()),
+      budget_(memory_budget_of(options_), device_.threads()),
+      text_memory_(std::make_shared<TextMemory>(budget_.for_requests())),
       entries_(options_.models.size()) {
   for (std::size_t index = 0; index < entries_.size(); ++index) {
     const ModelOptions& model = options_.models[index];
@@ -148,7 +153,7 @@ LoadedModel Runtime::read(std::size_t index, const Allotment& allotment) {
   Program program;
   {
     OpenedModel opened(entry.path, options.quantize);
-    loaded.text = std::make_shared<const ModelText>(opened.files, options);
+    loaded.text = std::make_shared<const ModelText>(opened.files, options, text_memory_);
     loaded.info = describe(opened.model, *entry.demand, allotment);
     loaded.info.loaded = true;
     loaded.info.has_chat_template = loaded.text->has_chat_template();

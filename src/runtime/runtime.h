@@ -67,9 +67,11 @@ class Runtime {
   EngineOptions options_;
   Device device_;
   MemoryBudget budget_;
+  std::shared_ptr<TextMemory> text_memory_;
   std::vector<Entry> entries_;
 };
 
+std::uint64_t memory_budget_of(const EngineOptions& options);
 bool takes_snapshots(CacheMode mode);
 bool keeps_snapshots_on_disk(const EngineOptions& options);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/clock.h"
 #include "base/ids.h"
 #include "sampling/random.h"
 #include "sampling/row_math.h"
@@ -43,6 +44,7 @@ float Sampler::adjusted(float logit, const Adjustment& adjustment) const {
 }
 
 Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, std::optional<int> logprobs) const {
+  const Clock::time_point start = Clock::now();
   Sample result;
   thread_local std::vector<float> raw;
   if (logprobs) {
@@ -56,10 +58,11 @@ Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, s
   for (const Token token : banned) {
     if (in_row(token)) logits[token] = -std::numeric_limits<float>::infinity();
   }
+  if (filters_.temperature != 0) logits_to_weights(logits, filters_);
+  result.processing_seconds = seconds_since(start);
   if (filters_.temperature == 0) {
     result.token = find_peak(logits).token;
   } else {
-    logits_to_weights(logits, filters_);
     result.token = pick_by_weight(logits, random_fraction(seed_, choice_, position_, Purpose::PickToken));
   }
   if (logprobs) result.logprob = result.row.of(raw[result.token]);

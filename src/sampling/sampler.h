@@ -16,6 +16,7 @@ struct Sample {
   Token token = 0;
   float logprob = 0;  // This and `row` come from the raw logits, and only when logprobs were asked for.
   RowLogprobs row;
+  double processing_seconds = 0;  // Of all but the pick itself: logprobs, penalties, temperature and filters.
 };
 
 // Picks the tokens of one choice. Each is a function of the settings, the seed, the choice, the prompt, the tokens

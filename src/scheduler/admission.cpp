@@ -37,8 +37,8 @@ void preempt(SchedulerState& state, Sequence& victim) {
   victim.was_preempted = true;
   victim.waiting_since = state.now;
   victim.model().planning.spare_pages.reset();
+  victim.job->turn = Turn::NoPages;
   ++victim.job->report.preemptions;
-  ++state.totals.preemptions;
 }
 
 // Preempts sequences of a lower priority, the most junior first, but only if that frees `missing` pages.

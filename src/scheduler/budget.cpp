@@ -31,11 +31,11 @@ double default_target(const SchedulerState& state, double stream_seconds) {
 
 }  // namespace
 
-double step_budget(SchedulerState& state, bool has_streams) {
-  if (!has_streams) return kPlannedShare * kLongestStep;
+StepBudget step_budget(SchedulerState& state, bool has_streams) {
+  if (!has_streams) return {kPlannedShare * kLongestStep};
   const double streams = state.planned_seconds();
   const double target = std::min(kLongestStep, state.options.latency_target.value_or(default_target(state, streams)));
-  return streams < target ? kPlannedShare * target : (1 + kOverloadShare) * streams;
+  return {streams < target ? kPlannedShare * target : (1 + kOverloadShare) * streams, target};
 }
 
 int tokens_within(const Executor& executor, const PageTable& table, int most, double seconds, double save_seconds) {

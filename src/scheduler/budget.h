@@ -5,8 +5,13 @@
 // How long a step may take, and how much of a prompt fits into it.
 namespace tickwise::sched {
 
-// The seconds to plan for, once the streams and nothing else have been granted their tokens.
-double step_budget(SchedulerState& state, bool has_streams);
+struct StepBudget {
+  double seconds = 0;         // To plan for.
+  double latency_target = 0;  // 0 without streams.
+};
+
+// Once the streams and nothing else have been granted their tokens.
+StepBudget step_budget(SchedulerState& state, bool has_streams);
 
 // The most tokens, up to `most`, that can be added to a table and to the executor's batch in `seconds`.
 // Each page that has to be saved to make room takes `save_seconds`.

@@ -40,7 +40,7 @@ void settle_page_ops(SchedulerState& state, Model& model, const ModelStep& step,
   }
 }
 
-void count_work(SchedulerState& state, Sequence& sequence, int accepted) {
+void count_work(Sequence& sequence, int accepted) {
   Job& job = *sequence.job;
   const Grant& grant = sequence.grant;
   const int end = sequence.computed() + grant.tokens;
@@ -49,9 +49,6 @@ void count_work(SchedulerState& state, Sequence& sequence, int accepted) {
   job.report.accepted_tokens += accepted;
   job.prompt_reached = std::max(job.prompt_reached, std::min(end, job.prompt_tokens()));
   sequence.reached = std::max(sequence.reached, end + accepted);
-  state.totals.computed_tokens += grant.tokens + grant.drafts;
-  state.totals.drafted_tokens += grant.drafts;
-  state.totals.accepted_tokens += accepted;
 }
 
 // Moves the page tables on, which gives back the pages of rejected guesses.
@@ -79,7 +76,7 @@ void commit_work(SchedulerState& state, Sequence& sequence, const WorkResult& re
   Job& job = *sequence.job;
   const int accepted = std::max(0, static_cast<int>(result.tokens.size()) - 1);
   const bool first_output = sequence.text.empty() && !result.tokens.empty();
-  count_work(state, sequence, accepted);
+  count_work(sequence, accepted);
   if (!result.tokens.empty()) judge_guesses(sequence, result.tokens);
   if (first_output) sequence.text = job.submission.prompt;
   sequence.text.insert(sequence.text.end(), result.tokens.begin(), result.tokens.end());

@@ -53,12 +53,14 @@ struct ModelStep {
   std::vector<PageOp> draft_page_ops;  // Copies only, in the draft model's pool.
   std::vector<DraftWork> draft_work;
   std::vector<Work> work;
+  double predicted_seconds = 0;
 };
 
 struct Plan {
   std::vector<ModelStep> steps;    // Only of models with something to do.
   std::vector<RequestId> expired;  // Past their deadline and stopped. Each comes once; remove() it after the commit.
   double predicted_seconds = 0;
+  double latency_target = 0;  // That it aims at. 0 while nothing streams.
   // With no steps: when to plan again even if nothing else happens. Unset: not until something does.
   std::optional<double> wake_at;
 };

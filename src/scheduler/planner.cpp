@@ -7,6 +7,7 @@
 #include "scheduler/order.h"
 #include "scheduler/reuse.h"
 #include "scheduler/speculation.h"
+#include "scheduler/standing.h"
 
 namespace tickwise::sched {
 namespace {
@@ -16,9 +17,6 @@ namespace {
 constexpr double kSaveShare = 0.1;
 constexpr double kMostSaveSeconds = 0.02;
 
-// What came of a prompt's turn.
-enum class Turn { Served, AlreadyServed, AwaitsFork, NotAdmitted, NoPages, BatchFull, NoTime };
-
 class Planner {
  public:
   explicit Planner(SchedulerState& state) : state_(state) {}
@@ -26,7 +24,10 @@ class Planner {
   Plan run() {
     expire_requests();
     for (auto& [id, model] : state_.models) grant_streams(model);
-    budget_ = step_budget(state_, !streams_.empty());
+    const double stream_seconds = state_.planned_seconds();
+    const StepBudget budget = step_budget(state_, !streams_.empty());
+    budget_ = budget.seconds;
+    plan_.latency_target = budget.latency_target;
     const double save_seconds = set_aside_saves();
     budget_ -= save_seconds;
     grant_prompts();
@@ -36,6 +37,7 @@ class Planner {
     }
     for (auto& [id, model] : state_.models) model.target.cache.save_some(model.planning.saves);
     plan_.predicted_seconds = state_.planned_seconds();
+    report_standings(state_, stream_seconds);
     for (auto& [id, model] : state_.models) write_step(id, model);
     return std::move(plan_);
   }
@@ -77,10 +79,14 @@ class Planner {
     if (std::ssize(streams) > room) std::ranges::stable_sort(streams, {}, &Sequence::last_turn);
     for (Sequence* stream : streams) {
       if (target.shape.tokens == room) break;
-      if (!stream->resident || reserve_tokens(state_, *stream, 1) == 0) continue;
+      if (!stream->resident || reserve_tokens(state_, *stream, 1) == 0) {
+        stream->job->turn = Turn::NoPages;
+        continue;
+      }
       set_grant(*stream, 1, 0);
       stream->last_turn = state_.step;
     }
+    model.planning.stream_tokens = target.shape.tokens;
     streams_.emplace_back(&model, std::move(streams));
   }
 
@@ -113,7 +119,9 @@ class Planner {
     }
     order_prompts(state_, prompts);
     for (Sequence* prompt : prompts) {
-      if (take_turn(*prompt) == Turn::NoTime) break;
+      const Turn turn = take_turn(*prompt);
+      if (!prompt->job->turn && turn != Turn::AwaitsFork) prompt->job->turn = turn;
+      if (turn == Turn::NoTime) break;
     }
   }
 
@@ -158,7 +166,8 @@ class Planner {
   }
 
   void write_step(ModelId id, Model& model) {
-    ModelStep step{.model = id, .page_ops = model.target.cache.take_ops()};
+    ModelStep step{
+        .model = id, .page_ops = model.target.cache.take_ops(), .predicted_seconds = model.planned_seconds()};
     if (model.draft) step.draft_page_ops = model.draft->cache.take_ops();
     for (const Sequence* sequence : model.residents) {
       const Grant& grant = sequence->grant;

@@ -12,6 +12,12 @@ constexpr double kNegligibleRestoreSeconds = 1e-3;
 // A sequence computes nothing in a step in which it restores. A few common opening tokens are not worth that wait.
 constexpr int kLeastRestoredTokens = 8;
 
+// Of the tokens from `position` to `end`, which lie in one page.
+bool worth_having(const Sequence& sequence, int position, int end) {
+  const bool goes_on = end % kPageTokens == 0 || end == std::ssize(sequence.reusable());
+  return end > position && (goes_on || end - position >= kLeastRestoredTokens);
+}
+
 int whole_pages(const Sequence& sequence) {
   return sequence.model().shares_pages ? sequence.known() / kPageTokens : 0;
 }
@@ -75,6 +81,24 @@ void take_cached(Sequence& sequence, CacheSource source) {
   if (source == CacheSource::Snapshot) job.report.restored_tokens += gained;
 }
 
+std::optional<CacheMiss> explain_miss(const Sequence& sequence) {
+  if (!sequence.model().shares_pages) return CacheMiss{MissReason::Disabled, 0};
+  const PageCache& cache = sequence.model().target.cache;
+  const Tokens tokens = sequence.reusable();
+  const int at = sequence.computed();
+  if (at == std::ssize(tokens)) return std::nullopt;
+
+  // A snapshot that was not restored, because computing is quicker, is as good as evicted.
+  const int page = at / kPageTokens;
+  const int had = page * kPageTokens + std::max(cache.find_evicted(sequence.table, tokens, page),
+                                                cache.find_snapshot(sequence.table, tokens, page).length);
+  if (worth_having(sequence, at, had)) return CacheMiss{MissReason::Evicted, at};
+  if (at == 0) return CacheMiss{MissReason::Cold, 0};
+  const int agreed = std::max(at, had);
+  if (cache.has_seen_more(sequence.table, tokens.first(agreed))) return CacheMiss{MissReason::Diverged, agreed};
+  return std::nullopt;
+}
+
 Sequence& leader_of(Sequence& sequence) {
   const int page = sequence.computed() / kPageTokens;
   if (page >= whole_pages(sequence)) return sequence;
@@ -126,8 +150,7 @@ bool plan_restores(SchedulerState& state, Sequence& sequence, double seconds, bo
     const PrefixIndex::Match match = cache.find_snapshot(sequence.table, tokens, page);
     const int end = page * kPageTokens + match.length;
     if (end <= position || cache.find_live(sequence.table, tokens, page).length >= match.length) break;
-    const bool goes_on = match.length == kPageTokens || end == std::ssize(tokens);
-    if (!planned && !goes_on && end - position < kLeastRestoredTokens) break;
+    if (!planned && !worth_having(sequence, position, end)) break;
     if (restore.seconds() >
         std::max(kNegligibleRestoreSeconds, model.target.cost.bulk_seconds(position, end - position))) {
       restore.relax();

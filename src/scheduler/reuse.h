@@ -5,8 +5,6 @@
 // Not computing twice: cached pages, pages that another sequence is about to compute, forks and snapshots.
 namespace tickwise::sched {
 
-enum class CacheSource { Live, Snapshot };
-
 // How many of a waiting sequence's tokens the pool and the store hold now.
 int probable_hit(const Sequence& sequence);
 
@@ -15,6 +13,10 @@ int pages_from_others(const Sequence& sequence);
 
 // Gives a resident sequence all that the pool has of its tokens. `source` is how those pages came to be there.
 void take_cached(Sequence& sequence, CacheSource source);
+
+// Why a sequence that is about to compute its first tokens found no more of them. Nothing if there was no more to find:
+// it has all but its last token, or goes on where a cached text ends. It looks only within the sequence's own scope.
+std::optional<CacheMiss> explain_miss(const Sequence& sequence);
 
 // The sequence that is to compute this one's next page. If that is itself, it has claimed the pages to come.
 Sequence& leader_of(Sequence& sequence);

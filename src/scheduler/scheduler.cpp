@@ -22,7 +22,7 @@ Scheduler::Scheduler(const SchedulerOptions& options) : state_(std::make_unique<
 Scheduler::~Scheduler() = default;
 
 void Scheduler::add_model(ModelId model, const ModelSpec& spec) {
-  if (!state_->models.try_emplace(model, spec, state_->options, state_->snapshots).second) {
+  if (!state_->models.try_emplace(model, spec, state_->options, state_->snapshots, state_->evicted).second) {
     fail(Status::Unknown, "the scheduler already has model {}", model);
   }
 }
@@ -58,7 +58,7 @@ void Scheduler::add(Submission submission, double now) {
   }
   job.sequences.front().expected_hit = sched::probable_hit(job.sequences.front());
   ++model.jobs;
-  ++state.totals.requests_waiting;
+  ++state.waiting;
 }
 
 void Scheduler::finish(SequenceId sequence) {
@@ -97,7 +97,10 @@ void Scheduler::add_snapshots(std::span<const PageLabel> labels) {
 }
 
 void Scheduler::forget_snapshots(std::span<const PageLabel> labels) {
-  for (const PageLabel& label : labels) state_->snapshots.erase(label);
+  for (const PageLabel& label : labels) {
+    state_->snapshots.erase(label);
+    state_->evicted.add(label);
+  }
 }
 
 Plan Scheduler::plan(double now) {
@@ -114,21 +117,18 @@ bool Scheduler::has_unsaved_pages(ModelId model) const {
   return found != state_->models.end() && found->second.target.cache.unsaved() > 0;
 }
 
-RequestReport Scheduler::report(RequestId request) const {
+const RequestReport& Scheduler::report(RequestId request) const {
+  static constexpr RequestReport kNothing;
   const auto found = state_->jobs.find(request);
-  return found == state_->jobs.end() ? RequestReport{} : found->second.report;
+  return found == state_->jobs.end() ? kNothing : found->second.report;
 }
 
-SchedulerStats Scheduler::stats() const {
-  SchedulerStats stats = state_->totals;
-  stats.requests_running = static_cast<int>(state_->jobs.size()) - stats.requests_waiting;
-  for (const auto& [id, model] : state_->models) {
-    const PageCounts counts = model.target.cache.counts();
-    stats.pages.free += counts.free;
-    stats.pages.in_use += counts.in_use;
-    stats.pages.cached += counts.cached;
-  }
-  return stats;
+int Scheduler::waiting() const {
+  return state_->waiting;
+}
+
+const PageCache& Scheduler::pages(ModelId model) const {
+  return state_->models.at(model).target.cache;
 }
 
 void Scheduler::audit() const {

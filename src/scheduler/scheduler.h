@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "cache/page_cache.h"
 #include "program/program.h"
 #include "scheduler/plan.h"
 #include "tickwise/options.h"
+#include "tickwise/receipt.h"
 
 namespace tickwise {
 
@@ -57,16 +59,13 @@ struct RequestReport {
   int preemptions = 0;
   int drafted_tokens = 0;
   int accepted_tokens = 0;
-};
+  bool started = false;           // A plan has had some of its tokens in a batch.
+  std::optional<CacheMiss> miss;  // As of that plan. Unset if all that could be reused was.
 
-struct SchedulerStats {
-  int requests_waiting = 0;  // Have had no work yet.
-  int requests_running = 0;  // All others that are not removed.
-  PageCounts pages;          // Over all models, without draft models.
-  std::int64_t computed_tokens = 0;
-  std::int64_t preemptions = 0;
-  std::int64_t drafted_tokens = 0;
-  std::int64_t accepted_tokens = 0;
+  // As of the last plan.
+  std::optional<WaitReason> wait;  // Why it got no work.
+  bool restores = false;           // Its work is to restore snapshots.
+  bool set_back = false;           // It has lost its pages, and has not caught up yet.
 };
 
 struct SchedulerState;
@@ -114,8 +113,12 @@ class Scheduler {
 
   // Whether pages still wait to be written through. Go on stepping until none do before unloading or exiting.
   bool has_unsaved_pages(ModelId model) const;
-  RequestReport report(RequestId request) const;
-  SchedulerStats stats() const;
+  // It stays valid and up to date until the request is removed.
+  const RequestReport& report(RequestId request) const;
+  // Requests that have never been admitted.
+  int waiting() const;
+  // The model's own pool, not its draft model's.
+  const PageCache& pages(ModelId model) const;
 
   // Checks every page's state and count of holders, and throws Status::Unknown at the first that is wrong.
   void audit() const;

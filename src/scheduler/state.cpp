@@ -17,14 +17,16 @@ constexpr double kCopyBytesPerSecond = 8e9;
 constexpr double kSaveBytesPerSecond = 5e9;
 constexpr double kRestoreBytesPerSecond = 3e9;
 
-PageCacheOptions cache_options(int pages, const SchedulerOptions& options, PrefixIndex& snapshots) {
+PageCacheOptions cache_options(int pages, const SchedulerOptions& options, PrefixIndex& snapshots,
+                               EvictionLog& evicted) {
   const CacheMode mode = options.cache_mode;
   const bool saves = mode == CacheMode::Snapshot || mode == CacheMode::LiveAndSnapshot;
   return {.pages = pages,
           .share = mode != CacheMode::Off,
           .keep_unused = mode != CacheMode::Snapshot,
           .write_through = options.write_through || mode == CacheMode::Snapshot,
-          .snapshots = saves ? &snapshots : nullptr};
+          .snapshots = saves ? &snapshots : nullptr,
+          .evicted = &evicted};
 }
 
 }  // namespace
@@ -54,10 +56,10 @@ int Executor::reserve(PageTable& table, int end) {
   return cache.reserve(table, end);
 }
 
-Model::Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots)
+Model::Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots, EvictionLog& evicted)
     : fingerprint(spec.fingerprint),
       shares_pages(options.cache_mode != CacheMode::Off),
-      target(spec.target, cache_options(spec.target.pages, options, snapshots)),
+      target(spec.target, cache_options(spec.target.pages, options, snapshots, evicted)),
       op_costs{PageOpCost(spec.target.page_bytes, kCopyBytesPerSecond),
                PageOpCost(spec.target.page_bytes, kSaveBytesPerSecond),
                PageOpCost(spec.target.page_bytes, kRestoreBytesPerSecond)} {
@@ -101,7 +103,7 @@ double SchedulerState::planned_seconds() {
     for (; planning.priced_ops < ops.size(); ++planning.priced_ops) {
       planning.extra_seconds += model.cost_of(ops[planning.priced_ops].kind).seconds();
     }
-    seconds += planning.extra_seconds + model.target.cost.seconds(model.target.shape);
+    seconds += model.planned_seconds();
   }
   return seconds;
 }
@@ -119,7 +121,7 @@ void SchedulerState::finish(sched::Sequence& sequence) {
 }
 
 void SchedulerState::leave_queue(sched::Job& job) {
-  if (std::exchange(job.queued, false)) --totals.requests_waiting;
+  if (std::exchange(job.queued, false)) --waiting;
 }
 
 }  // namespace tickwise

@@ -70,6 +70,9 @@ struct CallerAccount {
   std::uint64_t oldest_admitted_prompt = 0;  // Its Job::arrival, as of the last plan.
 };
 
+// What came of a prompt's turn.
+enum class Turn { Served, AlreadyServed, AwaitsFork, NotAdmitted, NoPages, BatchFull, NoTime };
+
 // A request.
 struct Job {
   int prompt_tokens() const { return static_cast<int>(submission.prompt.size()); }
@@ -84,7 +87,8 @@ struct Job {
   std::deque<Sequence> sequences;  // Their addresses are stable.
   bool queued = true;              // It has never been admitted.
   bool paused = false;
-  int prompt_reached = 0;  // The most of the prompt that any choice has had computed.
+  int prompt_reached = 0;    // The most of the prompt that any choice has had computed.
+  std::optional<Turn> turn;  // In the step that is being planned: of the first choice that had one of its own.
   RequestReport report;
 };
 
@@ -111,9 +115,11 @@ struct Executor {
 };
 
 struct Model {
-  Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots);
+  Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots, EvictionLog& evicted);
 
   PageOpCost& cost_of(PageOp::Kind kind) { return op_costs[static_cast<int>(kind)]; }
+  // As of the last SchedulerState::planned_seconds().
+  double planned_seconds() const { return planning.extra_seconds + target.cost.seconds(target.shape); }
 
   std::string fingerprint;
   bool shares_pages;
@@ -130,6 +136,7 @@ struct Model {
     std::vector<Sequence*> paused;   // Residents, the most junior last.
     std::optional<int> spare_pages;  // Neither held nor promised. Worked out when first needed.
     bool admission_closed = false;
+    int stream_tokens = 0;
     bool full = false;  // A chunk had to be cut.
     int saves = 0;
     double extra_seconds = 0;    // Page ops and the draft model.
@@ -164,10 +171,11 @@ struct SchedulerState {
 
   SchedulerOptions options;
   PrefixIndex snapshots;
+  EvictionLog evicted;  // From any pool, and from the store.
   std::map<ModelId, sched::Model> models;
   std::map<RequestId, sched::Job> jobs;
   std::map<std::string, sched::CallerAccount> accounts;
-  SchedulerStats totals;  // Without what stats() works out.
+  int waiting = 0;  // Jobs that are queued.
   std::uint64_t arrivals = 0;
   std::int64_t step = 0;
   double now = 0;           // Of the last plan.

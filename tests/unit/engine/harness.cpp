@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <utility>
@@ -17,11 +18,33 @@ std::ostream& operator<<(std::ostream& stream, const ChoiceAnswer& answer) {
                 << ::testing::PrintToString(answer.text) << ::testing::PrintToString(answer.finish_reason);
 }
 
+namespace {
+
+// What holds of every request, however it ends.
+void check_receipt(const Answer& answer) {
+  const Receipt& receipt = answer.receipt();
+  SCOPED_TRACE(to_json(receipt));
+  const auto sum = [](const auto& parts) { return std::accumulate(parts.values.begin(), parts.values.end(), 0.0); };
+  EXPECT_EQ(receipt.outcome, answer.status());
+  EXPECT_NEAR(sum(receipt.phases_ms), receipt.e2e_ms, 1e-6);
+  EXPECT_NEAR(sum(receipt.queue_ms), receipt.phases_ms[Phase::Queue], 1e-6);
+  EXPECT_NEAR(receipt.engine_ms.backend + receipt.engine_ms.sync + receipt.engine_ms.overhead,
+              receipt.phases_ms[Phase::Prefill] + receipt.phases_ms[Phase::Decode], 1e-6);
+  EXPECT_EQ(receipt.input_tokens, answer.usage().prompt_tokens);
+  EXPECT_EQ(receipt.input_tokens, receipt.cached_tokens + receipt.prefill_tokens);
+  EXPECT_EQ(receipt.cached_tokens, answer.usage().cached_tokens);
+  EXPECT_EQ(receipt.output_tokens, answer.usage().completion_tokens);
+  EXPECT_EQ(receipt.ttft_ms.has_value(), receipt.output_tokens > 0);
+}
+
+}  // namespace
+
 void Answer::add(const Event& event) {
   EXPECT_FALSE(final) << "an event after the Final";
   const auto* delta = std::get_if<Delta>(&event);
   if (delta == nullptr) {
     final = std::get<Final>(event);
+    check_receipt(*this);
     for (const ChoiceAnswer& choice : choices) EXPECT_TRUE(choice.finish_reason);
     return;
   }
@@ -71,6 +94,11 @@ EngineOptions tiny_options(std::string_view model) {
           .threads = 1,
           .memory = std::uint64_t{1} << 30,
           .speculate = Speculation::Off};
+}
+
+EngineOptions observed(EngineOptions options) {
+  if (!options.telemetry) options.telemetry = std::make_shared<telemetry::Telemetry>();
+  return options;
 }
 
 EngineOptions plain(EngineOptions options) {
@@ -141,7 +169,10 @@ class Simulation::PacedBackend final : public Backend {
     for (const Segment& segment : batch) {
       simulation_.most_logit_rows_ = std::max(simulation_.most_logit_rows_, segment.logit_rows);
     }
-    simulation_.pass(seconds_per_batch_ * (1 + shape_of(batch).tokens / 32.0));
+    const StepShape shape = shape_of(batch);
+    simulation_.pass(
+        simulation_.batches_.emplace_back(Timing{shape, seconds_per_batch_ * (1 + shape.tokens / 32.0)}).seconds);
+    if (simulation_.in_batch) simulation_.in_batch();
     return real_->run(batch);
   }
 
@@ -172,7 +203,7 @@ class Simulation::PacedBackend final : public Backend {
 };
 
 Simulation::Simulation(const EngineOptions& options)
-    : runtime_(options), model_(runtime_.load(0)), stepper_(runtime_, [this] { return time_; }) {
+    : runtime_(observed(options)), model_(runtime_.load(0)), stepper_(runtime_, [this] { return time_; }) {
   const auto pace = [&](Network& network, double seconds_per_batch) {
     network.backend = std::make_unique<PacedBackend>(std::move(network.backend), *this, seconds_per_batch);
   };
@@ -181,15 +212,21 @@ Simulation::Simulation(const EngineOptions& options)
   WarmUp warm_up(model_);
   while (!warm_up.advance([this] { return time_; })) continue;
   stepper_.add_model(0, model_, warm_up.spec());
-  time_ = real_time();  // Deadlines count from the real clock.
+  telemetry().set_cache_mode(options.cache_mode);
+  batches_.clear();
   most_logit_rows_ = 0;
 }
 
 Simulation::~Simulation() = default;
 
 std::unique_ptr<Generation> Simulation::submit(Request request) {
-  const auto prepared = std::make_shared<const PreparedRequest>(
+  const Clock::time_point now = to_time_point(time_);
+  request.timeline = telemetry().begin({RequestType::Completion, now});
+  request.timeline->set_model(model_.info.name);
+  const auto prepared = std::make_shared<PreparedRequest>(
       prepare_request(std::move(request), model_.info.name, model_.text, model_.info.max_context));
+  if (prepared->deadline) *prepared->deadline += now - prepared->submitted;
+  prepared->timeline->enter(Phase::Queue, now);
   const auto channel = std::make_shared<Channel>(std::make_shared<Doorbell>());
   stepper_.add({0, prepared, channel});
   return make_reader(prepared, channel);

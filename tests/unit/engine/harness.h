@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/stepper.h"
+#include "engine/totals.h"
 #include "support/files.h"
 #include "tickwise/engine.h"
 
@@ -34,6 +35,7 @@ struct Answer {
   void add(const Event& event);
   const std::vector<Token>& tokens() const { return choices.at(0).tokens; }
   const Usage& usage() const { return final.value().usage; }
+  const Receipt& receipt() const { return final.value().receipt; }
   Status status() const { return final.value().error ? final->error->status() : Status::Ok; }
 };
 
@@ -47,6 +49,8 @@ std::vector<Answer> ask_together(Engine& engine, const std::vector<Request>& req
 
 // One tiny model, with no speculation.
 EngineOptions tiny_options(std::string_view model = "tiny-llama");
+// With a telemetry that the test can read.
+EngineOptions observed(EngineOptions options);
 // The same models on one thread, with no cache, no speculation and an ample pool.
 EngineOptions plain(EngineOptions options);
 // What each request gives alone, on a plain engine.
@@ -74,7 +78,13 @@ class Simulation {
   std::vector<Answer> run(const std::vector<Request>& requests);
   Answer ask(Request request) { return run({std::move(request)}).front(); }
 
-  EngineStats stats() const { return stepper_.stats(); }
+  telemetry::Telemetry& telemetry() const { return *runtime_.options().telemetry; }
+  EngineStats stats() const { return totals_of(telemetry()); }
+  double now() const { return time_; }
+  // The batches that the back ends have run since the warm-up.
+  const std::vector<Timing>& batches() const { return batches_; }
+  // Called inside each batch.
+  std::function<void()> in_batch;
   void pass(double seconds) { time_ += seconds; }
   void fail_next_batch() { fail_ = true; }
   // The most logit rows that one sequence has had in a batch.
@@ -83,7 +93,9 @@ class Simulation {
  private:
   class PacedBackend;
 
-  double time_ = real_time();
+  // A day ahead, so that a timeline ignores the readings of the real clock that other threads would make.
+  double time_ = real_time() + 24 * 3600;
+  std::vector<Timing> batches_;
   bool fail_ = false;
   int most_logit_rows_ = 0;
   Runtime runtime_;

@@ -57,7 +57,8 @@ TEST(Cancel, StopsWorkWithinOneStepAndKeepsFinishedPrefill) {
 TEST(Cancel, FollowsFromDestroyingTheGeneration) {
   Engine engine(tiny_options());
   engine.submit(endless())->next();
-  wait_until([&] { return engine.stats().requests_ended == 1; });
+  EXPECT_EQ(engine.stats().requests_finished, 1);
+  wait_until([&] { return engine.stats().pages_in_use == 0; });
   expect_all_pages_back(engine.stats());
 }
 
@@ -92,13 +93,16 @@ TEST(Timeout, EndsARunningRequestWithItsPartialAnswer) {
 }
 
 TEST(Timeout, WakesAnEngineThatSleepsOnAPausedRequest) {
-  Engine engine(tiny_options());
+  const EngineOptions options = observed(tiny_options());
+  Engine engine(options);
   Request request = endless();
   request.timeout = 200ms;
+  request.timeline = options.telemetry->begin({});
   const auto generation = engine.submit(request);
-  wait_until([&] { return engine.stats().requests_ended == 1; });
+  wait_until([&] { return request.timeline->phase() == Phase::Respond; });
   EXPECT_EQ(read_all(*generation).status(), Status::DeadlineExceeded);
 
+  request.timeline = nullptr;
   request.max_tokens = 3;
   request.timeout = std::chrono::duration<double>(1e300);
   EXPECT_EQ(ask(engine, request).status(), Status::Ok);
@@ -306,7 +310,7 @@ TEST_F(TwoModels, EveryRequestEndsOnceUnderManyThreads) {
     } while (running.wait_for(0s) != std::future_status::ready);
   }
   for (std::future<void>& running : clients) running.get();
-  EXPECT_EQ(engine_.stats().requests_ended, engine_.stats().requests_submitted);
+  EXPECT_EQ(engine_.stats().requests_finished, 4 * 20 * 2);
   expect_all_pages_back(engine_.stats());
 }
 

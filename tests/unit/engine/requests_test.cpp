@@ -70,7 +70,7 @@ TEST_F(Requests, EveryLimitNamesItsField) {
     EXPECT_EQ(error.field(), field);
     EXPECT_THAT(error.what(), StartsWith(field));
   }
-  EXPECT_EQ(engine_.stats().requests_submitted, 0);
+  EXPECT_EQ(engine_.stats().steps, 0);
   EXPECT_REFUSED(engine_.detokenize("", {512}), "tokens: token id 512");
 }
 

@@ -53,7 +53,7 @@ TEST(MemoryBudget, AModelThatCannotFitIsRefusedWithTheArithmetic) {
   demand.max_context = 8192;
   EXPECT_REFUSED(MemoryBudget(2 * kGiB, 4).allot(demand, {}),
                  "model 'big' does not fit in the memory budget of 2.00 GiB (--memory): weights 1.00 GiB + KV cache "
-                 "for 8192 tokens 1.50 GiB + scratch 100 MiB + reserve 116 MiB = 2.71 GiB");
+                 "for 8192 tokens 1.50 GiB + scratch 100 MiB + reserve 180 MiB = 2.77 GiB");
   EXPECT_REFUSED(MemoryBudget(2 * kGiB, 4).allot(model(), std::vector{model()}), "other models 1.19 GiB");
 }
 

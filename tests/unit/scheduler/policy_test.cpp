@@ -47,7 +47,7 @@ TEST(Plan, APromptThenOneTokenAtATime) {
   scheduler.commit(plan, {{.work = {{.tokens = {6}}}, .seconds = 0.03}});
 
   EXPECT_TRUE(scheduler.plan(0.2).steps.empty());
-  EXPECT_EQ(scheduler.stats().pages.cached, 2);
+  EXPECT_EQ(scheduler.pages(3).counts().cached, 2);
   EXPECT_REFUSED(scheduler.remove_model(3), "still has requests");
 }
 
@@ -236,7 +236,7 @@ TEST(Preemption, FourRequestsThatOutgrowThePoolAllFinishWithoutThrashing) {
       recomputed += client.report->recomputed_tokens;
     }
     EXPECT_EQ(sim[1].report->preemptions, 0);
-    EXPECT_THAT(sim.scheduler.stats().preemptions, testing::AllOf(testing::Ge(3), testing::Le(10)));
+    EXPECT_THAT(sim.totals.preemptions, testing::AllOf(testing::Ge(3), testing::Le(10)));
     EXPECT_EQ(recomputed > 100, mode != CacheMode::LiveAndSnapshot) << recomputed;
   }
 }
@@ -322,7 +322,7 @@ TEST(Speculation, ABusyEngineLeavesMiddlingGuessesAlone) {
     sim.guess_quality = 0.4;
     for (int name = 0; name < streams; ++name) sim.submit(fresh(name, 4), 200);
     for (int step = 0; step < 60; ++step) sim.step();
-    const double per_turn = static_cast<double>(sim.scheduler.stats().drafted_tokens) / (60 * streams);
+    const double per_turn = static_cast<double>(sim.totals.drafted_tokens) / (60 * streams);
     EXPECT_TRUE(streams == 1 ? per_turn > 1 : per_turn < 0.05) << streams << " streams: " << per_turn;
   }
 }

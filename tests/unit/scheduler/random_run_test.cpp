@@ -111,19 +111,22 @@ TEST_P(RandomRun, EveryPageIsRightAfterEveryStep) {
     disturb();
     if (!sim.step().steps.empty()) ++steps;
     collect_ended();
-    const SchedulerStats stats = sim.scheduler.stats();
-    ASSERT_EQ(stats.pages.free + stats.pages.in_use + stats.pages.cached, kPages[0] + kPages[1]);
-    ASSERT_EQ(stats.requests_waiting + stats.requests_running, std::ssize(sim.active));
+    for (const ModelId model : {0, 1}) {
+      const PageCounts pages = sim.scheduler.pages(model).counts();
+      ASSERT_EQ(pages.free + pages.in_use + pages.cached, kPages[model]);
+    }
+    ASSERT_LE(sim.scheduler.waiting(), std::ssize(sim.active));
   }
   sim.store_busy = false;
   for (const RequestId id : sim.active) sim.pause(id, false);
   sim.run();
 
-  const SchedulerStats stats = sim.scheduler.stats();
+  const auto& stats = sim.totals;
   const CacheMode mode = GetParam().mode;
   EXPECT_TRUE(sim.active.empty());
-  EXPECT_EQ(stats.pages.in_use, 0);
-  EXPECT_EQ(stats.pages.cached > 0, mode == CacheMode::Live || mode == CacheMode::LiveAndSnapshot);
+  EXPECT_EQ(sim.scheduler.waiting(), 0);
+  for (const ModelId model : {0, 1}) EXPECT_EQ(sim.scheduler.pages(model).counts().in_use, 0);
+  EXPECT_EQ(sim.scheduler.pages(0).counts().cached > 0, mode == CacheMode::Live || mode == CacheMode::LiveAndSnapshot);
   // The run reached everything that it is meant to.
   EXPECT_EQ(cached > 0, mode != CacheMode::Off);
   EXPECT_EQ(restored > 0, mode == CacheMode::Snapshot || mode == CacheMode::LiveAndSnapshot);

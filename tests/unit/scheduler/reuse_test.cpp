@@ -6,7 +6,7 @@ namespace tickwise::test {
 namespace {
 
 std::int64_t computed(const Simulation& sim) {
-  return sim.scheduler.stats().computed_tokens;
+  return sim.totals.computed_tokens;
 }
 
 // What is on the disk of one simulation, in a new one.
@@ -83,7 +83,7 @@ TEST(Reuse, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
   for (int name = 1; name <= 8; ++name) sim.submit(fresh(0, 1280) + fresh(name, 20), 1);
   sim.run();
   EXPECT_EQ(computed(sim), 1280 + 8 * 20);
-  EXPECT_EQ(sim.scheduler.stats().preemptions, 0);
+  EXPECT_EQ(sim.totals.preemptions, 0);
 }
 
 TEST(Reuse, AFollowerTakesOverWhenItsLeaderLeavesOrPauses) {

@@ -90,7 +90,10 @@ RequestId Simulation::submit(Submission submission) {
 
 void Simulation::end(RequestId id) {
   require(std::erase(active, id) == 1, "a request ended twice");
-  clients.at(id).report = scheduler.remove(id);
+  const RequestReport& report = clients.at(id).report.emplace(scheduler.remove(id));
+  totals.preemptions += report.preemptions;
+  totals.drafted_tokens += report.drafted_tokens;
+  totals.accepted_tokens += report.accepted_tokens;
 }
 
 void Simulation::pause(RequestId id, bool paused) {
@@ -247,8 +250,23 @@ ModelStepResult Simulation::carry_out(ModelStep& step) {
   return result;
 }
 
+// A request has a reason to wait exactly when it has no work.
+void Simulation::check_standings(const Plan& plan) const {
+  for (const RequestId id : active) {
+    const RequestReport& report = scheduler.report(id);
+    bool busy = report.restores || std::ranges::count(plan.expired, id) > 0;
+    for (const ModelStep& step : plan.steps) {
+      for (const Work& work : step.work) busy |= work.sequence.request == id;
+    }
+    require(busy != report.wait.has_value(), "a request's reason to wait does not match the plan");
+    require(busy || clients.at(id).paused == (report.wait == WaitReason::SlowReader), "a pause is misreported");
+    require(!report.set_back || report.preemptions > 0, "a request is set back without a preemption");
+  }
+}
+
 Plan Simulation::step() {
   Plan plan = scheduler.plan(now);
+  check_standings(plan);
   StepResult result;
   for (ModelStep& step : plan.steps) result.push_back(carry_out(step));
   scheduler.commit(plan, result);
@@ -258,6 +276,7 @@ Plan Simulation::step() {
   }
   for (const ModelStep& step : plan.steps) {
     for (const Work& work : step.work) {
+      totals.computed_tokens += std::ssize(work.tokens);
       const Client& client = clients.at(work.sequence.request);
       if (!client.report && std::ranges::all_of(client.choices, &Choice::finished)) end(work.sequence.request);
       if (guess_quality && work.logit_rows > 0) scheduler.offer_draft(work.sequence, guess(work.sequence, 12));

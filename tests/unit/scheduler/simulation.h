@@ -72,6 +72,13 @@ class Simulation {
   RequestReport complete(Submission submission);
 
   Scheduler scheduler;
+  // Counted from the plans, and from the reports of the requests that have ended.
+  struct {
+    std::int64_t computed_tokens = 0;
+    int preemptions = 0;
+    int drafted_tokens = 0;
+    int accepted_tokens = 0;
+  } totals;
   std::map<RequestId, Client> clients;
   std::vector<RequestId> active;
   std::map<PageKey, std::pair<PageLabel, Page>> store;
@@ -104,6 +111,7 @@ class Simulation {
   };
 
   Choice& choice(SequenceId id) { return clients.at(id.request).choices.at(id.choice); }
+  void check_standings(const Plan& plan) const;
   Token sample(std::uint64_t state, int choice) const;
   std::vector<Token> guess(SequenceId id, int count);
   PageOpResult carry_out(Backend& backend, const PageOp& op);

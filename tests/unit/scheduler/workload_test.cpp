@@ -60,7 +60,7 @@ TEST_F(Workload, AgentsComputeNothingTwice) {
       ++agent.turns;
     }
   } while (!sim.active.empty());
-  EXPECT_EQ(sim.scheduler.stats().computed_tokens, 1024 + 24 * (64 + 31));
+  EXPECT_EQ(sim.totals.computed_tokens, 1024 + 24 * (64 + 31));
   EXPECT_LT(sim.now,
             1.03 * (prompt_seconds(0, 1024) + 24 * prompt_seconds(1088, 64) + 3 * decode_seconds(8, 1152, 31)));
 }
