@@ -11,8 +11,9 @@
 namespace tickwise::cli {
 namespace {
 
-void add_arguments(CLI::App& parser, Command command) {
-  if (command == kList) return;
+void add_positionals(CLI::App& parser, Command command) {
+  if (command == kExplain) parser.add_option("ID")->description("The id of a response")->required();
+  if (command == kExplain || command == kTop) return;
   CLI::Option* model =
       parser.add_option("MODEL")->description("A GGUF file, a Hugging Face folder or owner/repo[:quant]");
   if (command == kRun) {
@@ -20,6 +21,11 @@ void add_arguments(CLI::App& parser, Command command) {
   } else {
     model->expected(1, -1)->allow_extra_args();
   }
+}
+
+void add_arguments(CLI::App& parser, Command command) {
+  if (command == kList || command == kDevices) return;
+  add_positionals(parser, command);
   parser.add_option("--config")->type_name("FILE")->description("A TOML file of flags and models");
   for (const Flag& flag : all_flags()) {
     if ((flag.commands & command) == 0) continue;
@@ -51,6 +57,7 @@ CommandLine read_results(const CLI::App& parser, Command command) {
   refuse_leftovers(parser);
   CommandLine line{.command = command, .models = values_of(parser, "MODEL")};
   for (const std::string& prompt : values_of(parser, "PROMPT")) line.prompt = prompt;
+  for (const std::string& id : values_of(parser, "ID")) line.request_id = id;
   for (const std::string& config : values_of(parser, "--config")) line.config = config;
   for (const Flag& flag : all_flags()) {
     Setting setting{.origin = "--" + flag.name};

@@ -147,6 +147,22 @@ Flags server_flags() {
   };
 }
 
+Flags telemetry_flags() {
+  const telemetry::TelemetryOptions defaults;
+  return {
+      choice("log-format", {"text", "json"}, "In json, a request's line has its whole receipt (default text)",
+             [](Options& o, std::size_t i) { o.log_format = static_cast<LogFormat>(i); }),
+      {"trace-dir", Type::Path, "FOLDER", "Where a step that overruns leaves a trace (default ~/.local/state/tickwise)",
+       [](Options& o, Value v) { o.telemetry.trace_dir = v; }},
+      {"overrun-seconds", Type::Number, "SECONDS",
+       fmt::format("A step overruns past this and 10 times its prediction (default {})", defaults.overrun_seconds),
+       [](Options& o, Value v) { o.telemetry.overrun_seconds = duration(v); }},
+      {"hang-seconds", Type::Number, "SECONDS",
+       fmt::format("A step is hung past this and 20 times its prediction (default {})", defaults.hang_seconds),
+       [](Options& o, Value v) { o.telemetry.hang_seconds = duration(v); }},
+  };
+}
+
 Flags limit_flags() {
   const http::Limits limits;
   return {
@@ -155,10 +171,12 @@ Flags limit_flags() {
        [](Options& o, Value v) { o.engine.max_queue = parse_number<int>(v, 0); }},
       {"max-connections", Type::Integer, "N", fmt::format("Open connections (default {})", limits.connections),
        [](Options& o, Value v) { o.server.limits.connections = positive(v); }},
-      {"max-body", Type::Size, "SIZE", fmt::format("One request's body (default {})", format_size(limits.body_bytes)),
+      {"max-body", Type::Size, "SIZE",
+       fmt::format("One request's body (default {}, less under a small --memory)", format_size(limits.body_bytes)),
        [](Options& o, Value v) { o.server.limits.body_bytes = positive_size(v); }},
       {"max-total-body", Type::Size, "SIZE",
-       fmt::format("All the bodies being read at once (default {})", format_size(limits.total_body_bytes)),
+       fmt::format("All the bodies being read at once (default {}, less under a small --memory)",
+                   format_size(limits.total_body_bytes)),
        [](Options& o, Value v) { o.server.limits.total_body_bytes = positive_size(v); }},
       {"max-header", Type::Size, "SIZE",
        fmt::format("One request's headers (default {})", format_size(limits.header_bytes)),
@@ -179,6 +197,55 @@ Flags prompt_flags() {
        [](Options& o, Value v) { o.run.raw = parse_switch(v); }},
       {"stdin", Type::Switch, "", "Wait for standard input, however long it is silent",
        [](Options& o, Value v) { o.run.wait_for_input = parse_switch(v); }},
+      {"stats", Type::Switch, "", "After each answer, draw its receipt on standard error",
+       [](Options& o, Value v) { o.run.stats = parse_switch(v); }},
+  };
+}
+
+void add_workload(Options& options, Value text) {
+  std::vector<std::string> names;
+  for (const client::Workload& workload : client::all_workloads()) names.emplace_back(workload.name);
+  options.bench.workloads.push_back(client::all_workloads()[parse_choice(text, names)]);
+}
+
+Flags bench_flags() {
+  const BenchOptions bench;
+  const client::PoissonOptions& poisson = bench.load.poisson;
+  return {
+      {"workloads", Type::List, "NAME,...", "Of single, long, crowd, agents, stall and poisson", add_workload},
+      {"rounds", Type::Integer, "N", fmt::format("How often each workload runs (default {})", bench.rounds),
+       [](Options& o, Value v) { o.bench.rounds = positive(v, 1000); }},
+      {"compare", Type::Path, "FILE", "An earlier --json; a regression gives exit status 3",
+       [](Options& o, Value v) { o.bench.compare = v; }},
+      {"warm-up", Type::Integer, "TOKENS",
+       fmt::format("The prompt of a first, untimed request (default {})", bench.warm_up_tokens),
+       [](Options& o, Value v) { o.bench.warm_up_tokens = positive(v, 1 << 20); }},
+      {"vocabulary", Type::Integer, "N",
+       fmt::format("Prompts are token ids below this (default {})", bench.load.vocabulary),
+       [](Options& o, Value v) { o.bench.load.vocabulary = positive(v); }},
+      {"request-timeout", Type::Number, "SECONDS",
+       fmt::format("For one whole answer (default {})", bench.load.target.endpoint.timeout_seconds),
+       [](Options& o, Value v) { o.bench.load.target.endpoint.timeout_seconds = duration(v); }},
+      {"rate", Type::Number, "X", fmt::format("Requests a second in poisson (default {})", poisson.rate),
+       [](Options& o, Value v) { o.bench.load.poisson.rate = parse_number<double>(v, 0.001, 1e6); }},
+      {"requests", Type::Integer, "N", fmt::format("How many poisson sends in a round (default {})", poisson.requests),
+       [](Options& o, Value v) { o.bench.load.poisson.requests = positive(v, 1000); }},
+      {"good-first-token-ms", Type::Number, "MS",
+       fmt::format("The longest wait that counts toward goodput (default {})", poisson.first_token_ms),
+       [](Options& o, Value v) { o.bench.load.poisson.first_token_ms = duration(v); }},
+      {"good-token-ms", Type::Number, "MS",
+       fmt::format("And the longest mean time of a later token (default {})", poisson.token_ms),
+       [](Options& o, Value v) { o.bench.load.poisson.token_ms = duration(v); }},
+  };
+}
+
+Flags perplexity_flags() {
+  return {
+      {"text", Type::Path, "FILE", "The UTF-8 text to score", [](Options& o, Value v) { o.text_file = v; }},
+      {"reference", Type::Source, "MODEL", "The model to measure KL divergence from",
+       [](Options& o, Value v) { o.perplexity.reference = v; }},
+      {"chunks", Type::Integer, "N", "Score only the first N chunks of 512 tokens",
+       [](Options& o, Value v) { o.perplexity.max_chunks = positive(v); }},
   };
 }
 
@@ -195,6 +262,13 @@ Flags make_flags() {
   add("Options", kGenerators, false,
       {choice("log-level", {"info", "warning", "error"}, "The least that is logged (default info; warning for run)",
               [](Options& o, std::size_t i) { o.log_level = static_cast<LogLevel>(i); })});
+  add("Options", kBench | kPerplexity, false,
+      {{"json", Type::Switch, "", "Print JSON, for scripts", [](Options& o, Value v) { o.json = parse_switch(v); }}});
+  add("Server", kBench, false,
+      {{"url", Type::Text, "URL", "A running server, such as http://127.0.0.1:8000",
+        [](Options& o, Value v) { o.url = v; }}});
+  add("Benchmark", kBench, false, bench_flags());
+  add("Perplexity", kPerplexity, false, perplexity_flags());
   add("Prompt", kRun, false, prompt_flags());
   add("Model", kPlanners, true, model_flags());
   // `pull` fetches a draft model too, so that a configuration that was pulled can be served offline.
@@ -202,7 +276,15 @@ Flags make_flags() {
   add("Sampling defaults", kGenerators, true, sampling_flags());
   add("Engine", kPlanners, false, engine_flags());
   add("Server", kServe, false, server_flags());
+  add("Telemetry", kServe, false, telemetry_flags());
   add("Limits", kServe, false, limit_flags());
+  const auto share = [&](Command command, std::initializer_list<std::string_view> names) {
+    for (const std::string_view name : names) std::ranges::find(flags, name, &Flag::name)->commands |= command;
+  };
+  share(kBench, {"quantize", "max-context", "kv-tokens", "kv-type", "threads", "memory", "cache-mode",
+                 "max-step-tokens", "latency-target-ms", "api-key"});
+  for (const Command command : {kTop, kExplain}) share(command, {"url", "api-key"});
+  share(kPerplexity, {"quantize", "kv-type", "threads", "memory"});
   return flags;
 }
 

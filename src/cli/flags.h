@@ -7,13 +7,27 @@
 #include <string_view>
 
 #include "base/log.h"
+#include "client/workloads.h"
 #include "server/server.h"
+#include "telemetry/telemetry.h"
 #include "tickwise/options.h"
+#include "tickwise/perplexity.h"
 
 namespace tickwise::cli {
 
 // Bits, so that a flag can name the subcommands that take it.
-enum Command : unsigned { kServe = 1, kRun = 2, kPull = 4, kList = 8, kInfo = 16 };
+enum Command : unsigned {
+  kServe = 1,
+  kRun = 2,
+  kPull = 4,
+  kList = 8,
+  kInfo = 16,
+  kBench = 32,
+  kPerplexity = 64,
+  kTop = 128,
+  kExplain = 256,
+  kDevices = 512
+};
 
 struct RunOptions {
   std::optional<std::string> prompt;
@@ -21,13 +35,30 @@ struct RunOptions {
   std::optional<int> max_tokens;
   bool raw = false;
   bool wait_for_input = false;
+  bool stats = false;
+};
+
+struct BenchOptions {
+  std::vector<client::Workload> workloads;  // Empty runs the default ones.
+  int rounds = 3;
+  int warm_up_tokens = 512;
+  std::filesystem::path compare;
+  client::Load load;
 };
 
 // All that the flags set.
 struct Options {
   EngineOptions engine;  // Its last model is the one that a model's flags apply to.
   ServerOptions server;
+  telemetry::TelemetryOptions telemetry;
+  LogFormat log_format = LogFormat::Text;
   RunOptions run;
+  BenchOptions bench;
+  PerplexityOptions perplexity;
+  std::filesystem::path text_file;
+  std::string url;  // Of a running server.
+  std::string request_id;
+  bool json = false;
   std::optional<LogLevel> log_level;
 };
 

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <exception>
@@ -20,7 +22,8 @@ int run_program(int count, const char* const* arguments) {
     if (!line) return 0;
     Options options = resolve_options(*line);
     failure = kFailed;
-    set_log_level(options.log_level.value_or(line->command == kRun ? LogLevel::Warning : LogLevel::Info));
+    set_log_level(
+        options.log_level.value_or((line->command & (kRun | kBench)) != 0 ? LogLevel::Warning : LogLevel::Info));
     options.engine.download_progress = progress_on_standard_error();
     return std::ranges::find(kSubcommands, line->command, &Subcommand::command)->action(options);
   } catch (const std::exception& error) {
@@ -33,5 +36,9 @@ int run_program(int count, const char* const* arguments) {
 }  // namespace tickwise::cli
 
 int main(int argc, char** argv) {
+#ifdef __GLIBC__
+  // Left alone, glibc raises this up to 32 MiB, and each thread's heap then keeps what a large request once needed.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
   return tickwise::cli::run_program(argc, argv);
 }

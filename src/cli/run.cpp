@@ -15,6 +15,7 @@
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/receipt_drawing.h"
 #include "cli/signals.h"
 #include "tickwise/engine.h"
 
@@ -78,6 +79,9 @@ class Conversation {
     }
     interrupter_->watch(nullptr);
     print("\n");
+    if (options_.stats) {
+      fmt::print(stderr, "\n{}", draw_receipt(parse_json(to_json(final.receipt)), surface_of(STDERR_FILENO)));
+    }
     if (final.error && final.error->status() != Status::Cancelled) throw Error(*final.error);
     if (final.usage.truncated_tokens > 0)
       std::fputs("(The context is full: the oldest turns were left out.)\n", stderr);

@@ -54,9 +54,25 @@ std::string banner(const Engine& engine, const std::string& url, const ServerOpt
   return fmt::format("{}\n{}\n\nListening on {}\n", text, curl_line(url, server, models), url);
 }
 
+// Empty for a process without a home.
+std::filesystem::path state_folder() {
+  const char* state = std::getenv("XDG_STATE_HOME");
+  if (state != nullptr && *state == '/') return std::filesystem::path(state) / "tickwise";
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home == '/' ? std::filesystem::path(home) / ".local/state/tickwise" : "";
+}
+
+std::shared_ptr<telemetry::Telemetry> make_telemetry(telemetry::TelemetryOptions options) {
+  options.log_requests = true;
+  options.otlp = telemetry::otlp_settings_from_environment();
+  if (options.trace_dir.empty()) options.trace_dir = state_folder();
+  return std::make_shared<telemetry::Telemetry>(std::move(options));
+}
+
 }  // namespace
 
 int serve(const Options& options) {
+  set_log_format(options.log_format);
   // The server must outlive whatever reads its log.
   std::signal(SIGPIPE, SIG_IGN);
   const auto phase = std::make_shared<std::atomic<Phase>>(Phase::Loading);
@@ -67,9 +83,11 @@ int serve(const Options& options) {
     phase->notify_all();
   });
 
+  EngineOptions engine_options = options.engine;
+  engine_options.telemetry = make_telemetry(options.telemetry);
   // A port that is taken should fail before the minutes that a download can take.
-  Server server(options.server);
-  const auto engine = std::make_shared<Engine>(options.engine);
+  Server server(options.server, engine_options.telemetry);
+  const auto engine = std::make_shared<Engine>(std::move(engine_options));
   Phase loading = Phase::Loading;
   phase->compare_exchange_strong(loading, Phase::Serving);
   server.serve(engine);

@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "cli/values.h"
+#include "tickwise/engine.h"
 
 namespace tickwise::cli {
 namespace {
@@ -63,20 +64,36 @@ std::vector<ModelEntry> choose_models(const std::vector<std::string>& names, con
   return models;
 }
 
+void fit_body_limits(const EngineOptions& engine, http::Limits& limits) {
+  constexpr int kCopies = 4;  // A body is held as bytes, as JSON, as a request and as a rendered prompt.
+  limits.total_body_bytes = std::min(limits.total_body_bytes, memory_for_bodies(engine) / kCopies);
+  limits.body_bytes = std::min(limits.body_bytes, limits.total_body_bytes);
+}
+
 }  // namespace
 
 Options resolve_options(const CommandLine& line) {
   Options options;
-  if (line.command == kList) return options;
+  if (line.command == kList || line.command == kDevices) return options;
   const Settings environment = settings_from_environment();
   const std::optional<std::string> config = line.config ? line.config : variable("config");
   const ConfigFile file = config ? read_config_file(*config) : ConfigFile();
-  apply_all(line.command, false, {&line.settings, &environment, &file.settings}, options);
+  const auto apply_top_level = [&](Options& to) {
+    apply_all(line.command, false, {&line.settings, &environment, &file.settings}, to);
+  };
+  // The defaults of the body limits follow --memory, so that is read first.
+  Options first_reading;
+  apply_top_level(first_reading);
+  fit_body_limits(first_reading.engine, options.server.limits);
+  apply_top_level(options);
   options.run.prompt = line.prompt;
+  options.request_id = line.request_id;
+  if (line.command == kTop || line.command == kExplain) return options;
 
   std::vector<ModelEntry> models =
       choose_models(line.models.empty() ? split_list(variable("model").value_or("")) : line.models, file);
-  if (models.empty()) refuse("no model is named; give a GGUF file, a Hugging Face folder or owner/repo[:quant]");
+  if (models.empty() && options.url.empty())
+    refuse("no model is named; give a GGUF file, a Hugging Face folder or owner/repo[:quant]");
   if (line.command == kRun) models = {{models.front().source, true, models.front().settings}};
   for (const ModelEntry& entry : models) {
     options.engine.models.push_back({.source = entry.source, .load_at_start = entry.load_at_start});

@@ -5,11 +5,11 @@ import signal
 import subprocess
 
 import pytest
-from command import environment, error_of, in_terminal, output_of, started, tickwise
+from command import environment, error_of, in_terminal, output_of, self_signed, started, tickwise
 from harness import PATIENCE, ROOT, TINY, smollm
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12]
-SUBCOMMANDS = ["serve", "run", "pull", "list", "info"]
+SUBCOMMANDS = ["serve", "run", "pull", "list", "info", "bench", "perplexity", "top", "explain", "devices"]
 
 
 def chat_answer(server, *turns, system=None):
@@ -197,9 +197,7 @@ def without_chat_template(folder):
 
 @pytest.mark.parametrize("form", ["plain", "key", "awkward name", "no template", "tls"])
 def test_the_printed_curl_line_works(serve, tmp_path, form):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=llm.example.com"]
-    subprocess.run([*request, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    cert, key = self_signed(tmp_path, "DNS:llm.example.com")
     arguments = {
         "plain": [TINY],
         "key": [TINY, "--api-key", "very-secret"],
