@@ -12,8 +12,12 @@ constexpr int kMaxEventsPerPoll = 64;
 
 class GenerationAnswer final : public http::Answer {
  public:
-  GenerationAnswer(std::unique_ptr<Generation> generation, std::unique_ptr<AnswerWriter> writer, http::Wake wake)
-      : generation_(std::move(generation)), writer_(std::move(writer)), wake_(std::move(wake)) {
+  GenerationAnswer(std::unique_ptr<Generation> generation, std::unique_ptr<AnswerWriter> writer,
+                   std::shared_ptr<telemetry::Timeline> timeline, http::Wake wake)
+      : generation_(std::move(generation)),
+        writer_(std::move(writer)),
+        timeline_(std::move(timeline)),
+        wake_(std::move(wake)) {
     generation_->on_ready(wake_);
   }
 
@@ -22,8 +26,8 @@ class GenerationAnswer final : public http::Answer {
     try {
       if (read_events(bytes)) return piece(std::move(bytes), false);
     } catch (const std::exception& exception) {
-      if (!started_ && bytes.empty()) return error_response(as_error(exception));
-      return piece(bytes + writer_->stream_error(as_error(exception)), false);
+      if (!started_ && bytes.empty()) return error_response(as_error(exception), timeline_.get());
+      return piece(bytes + writer_->stream_error(as_error(exception), *timeline_), false);
     }
     if (bytes.empty()) return std::nullopt;
     return piece(std::move(bytes), true);
@@ -42,7 +46,7 @@ class GenerationAnswer final : public http::Answer {
       if (!event) return false;
       if (const auto* final = std::get_if<Final>(&*event)) {
         if (final->error) throw Error(*final->error);
-        bytes += writer_->finish(final->usage);
+        bytes += writer_->finish(final->usage, timeline_->finish(Status::Ok));
         return true;
       }
       bytes += writer_->add(std::get<Delta>(*event));
@@ -56,18 +60,20 @@ class GenerationAnswer final : public http::Answer {
   }
 
   http::Response piece(std::string bytes, bool more) {
-    if (!writer_->streams()) return json_response(std::move(bytes));
+    if (!writer_->streams()) return with_timing(json_response(std::move(bytes)), timeline_->receipt());
     http::Response response{.body = std::move(bytes), .more = more};
     if (!std::exchange(started_, true)) {
-      // The last keeps nginx from holding events back.
-      response.headers = {
-          {"Content-Type", "text/event-stream"}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}};
+      response.headers = {{"Content-Type", "text/event-stream"},
+                          {"Cache-Control", "no-cache"},
+                          {"X-Accel-Buffering", "no"},  // Keeps nginx from holding events back.
+                          {"X-Request-Id", timeline_->id()}};
     }
     return response;
   }
 
   std::unique_ptr<Generation> generation_;
   std::unique_ptr<AnswerWriter> writer_;
+  std::shared_ptr<telemetry::Timeline> timeline_;
   http::Wake wake_;
   bool started_ = false;
 };
@@ -75,8 +81,9 @@ class GenerationAnswer final : public http::Answer {
 }  // namespace
 
 std::unique_ptr<http::Answer> answer_with(std::unique_ptr<Generation> generation, std::unique_ptr<AnswerWriter> writer,
-                                          http::Wake wake) {
-  return std::make_unique<GenerationAnswer>(std::move(generation), std::move(writer), std::move(wake));
+                                          std::shared_ptr<telemetry::Timeline> timeline, http::Wake wake) {
+  return std::make_unique<GenerationAnswer>(std::move(generation), std::move(writer), std::move(timeline),
+                                            std::move(wake));
 }
 
 }  // namespace tickwise::server

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "server/http/handler.h"
+#include "telemetry/timeline.h"
 #include "tickwise/engine.h"
 
 namespace tickwise::server {
@@ -21,17 +22,17 @@ class AnswerWriter {
 
   // Each returns the bytes to send now, which may be none. A writer that does not stream returns all at the end.
   virtual std::string add(const Delta& delta) = 0;
-  virtual std::string finish(const Usage& usage) = 0;
+  virtual std::string finish(const Usage& usage, const Receipt& receipt) = 0;
 
   // What add() has kept back so far.
   virtual std::size_t held_bytes() const { return 0; }
 
-  // Ends a stream whose status has already gone out.
-  virtual std::string stream_error(const Error& error) const = 0;
+  // Ends a stream whose status has already gone out, and finishes its timeline.
+  virtual std::string stream_error(const Error& error, telemetry::Timeline& timeline) const = 0;
 };
 
 // Answers with a generation's events. The status waits for the first bytes, so an early error still gets its own.
 std::unique_ptr<http::Answer> answer_with(std::unique_ptr<Generation> generation, std::unique_ptr<AnswerWriter> writer,
-                                          http::Wake wake);
+                                          std::shared_ptr<telemetry::Timeline> timeline, http::Wake wake);
 
 }  // namespace tickwise::server

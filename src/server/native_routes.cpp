@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <boost/json/serialize.hpp>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -14,27 +13,9 @@ namespace tickwise::server {
 namespace {
 
 // The router answers for a server that is loading or draining.
-Reply health(const Call&) {
+Reply health(const Call& call) {
+  if (const auto reason = call.telemetry.hang()) return error_response({503, "hung", "the engine is hung: " + *reason});
   return json_response(R"({"status":"ok"})");
-}
-
-Reply stats(const Call& call) {
-  const EngineStats now = call.engine.stats();
-  const json::object engine{
-      {"requests", json::object{{"waiting", now.requests_waiting},
-                                {"running", now.requests_running},
-                                {"submitted", now.requests_submitted},
-                                {"ended", now.requests_ended}}},
-      {"tokens", json::object{{"computed", now.computed_tokens},
-                              {"generated", now.generated_tokens},
-                              {"drafted", now.drafted_tokens},
-                              {"accepted", now.accepted_tokens}}},
-      {"kv_blocks", json::object{{"free", now.pages_free}, {"in_use", now.pages_in_use}, {"cached", now.pages_cached}}},
-      {"steps", now.steps},
-      {"preemptions", now.preemptions}};
-  json::object all;
-  all["engine"] = engine;
-  return json_response(json::serialize(all));
 }
 
 std::string model_of(const Call& call, const Fields& body) {
@@ -65,7 +46,7 @@ Prompt prompt_to_tokenize(const Fields& body) {
 Reply tokenize(const Call& call) {
   const json::value value = parse_body(call.body);
   const Fields body(value);
-  const std::vector<Token> tokens = call.engine.tokenize(model_of(call, body), prompt_to_tokenize(body));
+  const std::vector<Token> tokens = call.engine->tokenize(model_of(call, body), prompt_to_tokenize(body));
   return json_response(fmt::format(R"({{"tokens":[{}],"count":{}}})", fmt::join(tokens, ","), tokens.size()));
 }
 
@@ -75,13 +56,13 @@ Reply detokenize(const Call& call) {
   const std::vector<Token> tokens = as_tokens(body.require("tokens"), "tokens");
   // vLLM's clients read the first name, llama.cpp's the second.
   return json_response(fmt::format(R"({{"prompt":{0},"content":{0}}})",
-                                   json_string(call.engine.detokenize(model_of(call, body), tokens))));
+                                   json_string(call.engine->detokenize(model_of(call, body), tokens))));
 }
 
 Reply apply_template(const Call& call) {
   const json::value value = parse_body(call.body);
   const Fields body(value);
-  const std::string prompt = call.engine.apply_template(model_of(call, body), openai::parse_chat(body));
+  const std::string prompt = call.engine->apply_template(model_of(call, body), openai::parse_chat(body));
   return json_response(fmt::format(R"({{"prompt":{}}})", json_string(prompt)));
 }
 
@@ -90,13 +71,12 @@ Reply set_loaded(const Call& call, bool loaded) {
   const json::value value = parse_body(call.body);
   const std::string_view name = as_string(Fields(value).require("model"), "model");
   if (call.model(name) != name) refuse_unknown_model(name);
-  loaded ? call.engine.load(name) : call.engine.unload(name);
+  loaded ? call.engine->load(name) : call.engine->unload(name);
   return json_response(fmt::format(R"({{"model":{},"loaded":{}}})", json_string(name), loaded));
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/health", Access::Public, health, Pace::Instant},
-    {"GET", "/stats", Access::Admin, stats},
     {"POST", "/tokenize", Access::Metered, tokenize},
     {"POST", "/detokenize", Access::Metered, detokenize},
     {"POST", "/apply-template", Access::Metered, apply_template},

@@ -31,6 +31,13 @@ int http_status(const Error& error) {
   return 500;
 }
 
+Status outcome_of(const http::Refusal& refusal) {
+  if (refusal.status == 401) return Status::Unauthenticated;
+  if (refusal.status == 408) return Status::DeadlineExceeded;
+  if (refusal.status == 429) return Status::ResourceExhausted;
+  return refusal.status == 503 ? Status::Unavailable : Status::InvalidArgument;
+}
+
 std::string_view error_type(int status) {
   if (status == 401) return "authentication_error";
   if (status == 403) return "permission_error";
@@ -42,6 +49,23 @@ std::string string_or_null(std::string_view text) {
   return text.empty() ? "null" : json_string(text);
 }
 
+// `field` is the request field at fault, and may be empty.
+http::Response spell_error(const http::Refusal& refusal, Status outcome, std::string_view field,
+                           telemetry::Timeline* timeline) {
+  const Receipt* receipt = timeline != nullptr ? &timeline->finish(outcome, refusal.code) : nullptr;
+  http::Response response =
+      json_response(fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}{}}})",
+                                json_string(refusal.message), error_type(refusal.status), string_or_null(field),
+                                string_or_null(refusal.code), receipt != nullptr ? stats_field(*receipt) : ""),
+                    refusal.status);
+  if (refusal.status == 401) response.headers.push_back({"WWW-Authenticate", "Bearer"});
+  if (refusal.status == 429 || refusal.status == 503) {
+    response.headers.push_back({"Retry-After", std::to_string(refusal.retry_seconds)});
+  }
+  if (receipt == nullptr) return response;
+  return with_timing(std::move(response), *receipt);
+}
+
 }  // namespace
 
 Error as_error(const std::exception& exception) {
@@ -49,23 +73,25 @@ Error as_error(const std::exception& exception) {
   return {Status::Unknown, fmt::format("internal error: {}", exception.what())};
 }
 
-http::Response error_response(const http::Refusal& refusal, std::string_view field) {
-  http::Response response = json_response(
-      fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})", json_string(refusal.message),
-                  error_type(refusal.status), string_or_null(field), string_or_null(refusal.code)),
-      refusal.status);
-  if (refusal.status == 401) response.headers.push_back({"WWW-Authenticate", "Bearer"});
-  if (refusal.status == 429 || refusal.status == 503) {
-    response.headers.push_back({"Retry-After", std::to_string(refusal.retry_seconds)});
-  }
-  return response;
+http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline) {
+  return spell_error(refusal, outcome_of(refusal), {}, timeline);
 }
 
-http::Response error_response(const Error& error) {
+http::Response error_response(const Error& error, telemetry::Timeline* timeline) {
   const int status = http_status(error);
   if (status == 500) write_log(LogLevel::Error, "a request failed: {}", error.what());
   const std::string code = error.code().empty() ? http::lower_case(status_name(error.status())) : error.code();
-  return error_response({status, code, error.what()}, error.field());
+  return spell_error({status, code, error.what()}, error.status(), error.field(), timeline);
+}
+
+std::string stats_field(const Receipt& receipt) {
+  return R"(,"stats":)" + to_json(receipt);
+}
+
+http::Response with_timing(http::Response response, const Receipt& receipt) {
+  response.headers.push_back({"X-Request-Id", receipt.id});
+  response.headers.push_back({"Server-Timing", to_server_timing(receipt)});
+  return response;
 }
 
 std::string json_string(std::string_view text) {

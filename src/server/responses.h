@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "server/http/message.h"
+#include "telemetry/timeline.h"
 #include "tickwise/error.h"
 
 namespace tickwise::server {
@@ -12,11 +13,15 @@ namespace tickwise::server {
 // An Error from whatever was thrown. Anything else than an Error is a fault of ours.
 Error as_error(const std::exception& exception);
 
-// `field` is the request field at fault, and may be empty.
-http::Response error_response(const http::Refusal& refusal, std::string_view field = {});
+// With a timeline, each finishes it and gives its receipt beside the error. The second logs a fault of ours.
+http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline = nullptr);
+http::Response error_response(const Error& error, telemetry::Timeline* timeline = nullptr);
 
-// Also logs the error if it is our fault.
-http::Response error_response(const Error& error);
+// The receipt as a further member of a JSON object, with its comma.
+std::string stats_field(const Receipt& receipt);
+
+// Adds X-Request-Id and Server-Timing to a response that is not streamed.
+http::Response with_timing(http::Response response, const Receipt& receipt);
 
 // A JSON string, with its quotes. Bytes that form no character become U+FFFD.
 std::string json_string(std::string_view text);

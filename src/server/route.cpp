@@ -5,9 +5,9 @@
 namespace tickwise::server {
 
 std::string Call::model(std::string_view requested) const {
-  if (!key.models) return engine.resolve(requested);
+  if (!key.models) return engine->resolve(requested);
   try {
-    if (std::string name = engine.resolve(requested); key.may_use(name)) return name;
+    if (std::string name = engine->resolve(requested); key.may_use(name)) return name;
   } catch (const Error& error) {
     // The engine's message may list the other models.
     if (error.status() != Status::InvalidArgument) throw;

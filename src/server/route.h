@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 
 #include "server/api_keys.h"
 #include "server/http/handler.h"
+#include "telemetry/telemetry.h"
 #include "tickwise/engine.h"
 
 // To add a route, write a function of a Call and put it in the table at the end of its file.
@@ -15,7 +17,9 @@ namespace tickwise::server {
 
 // A request that has passed the access checks.
 struct Call {
-  Engine& engine;
+  Engine* engine;  // Null for the routes of telemetry_routes(), which also answer while there is none.
+  telemetry::Telemetry& telemetry;
+  std::shared_ptr<telemetry::Timeline> timeline;  // Null unless the route has a type.
   const ApiKey& key;
   const http::RequestHead& head;
   std::string_view path_rest;  // What the "*" in the route's path matched.
@@ -39,6 +43,7 @@ enum class Access {
 
 enum class Pace {
   Instant,  // Runs on the I/O thread, so it answers however busy the workers are. It must never wait.
+  Report,   // Reads the telemetry, on threads that no request's work can take.
   Normal,
   Slow,  // May take minutes, and runs apart from the rest.
 };
@@ -49,16 +54,18 @@ struct Route {
   Access access;
   Reply (*handle)(const Call&);  // An Error that it throws becomes the response.
   Pace pace = Pace::Normal;
+  std::optional<RequestType> type = std::nullopt;  // With one, each request has a receipt, even if it is refused.
 };
 
 std::span<const Route> native_routes();
+std::span<const Route> telemetry_routes();
 
 namespace openai {
 
 std::span<const Route> routes();
 
-// Whether the path belongs to OpenAI's API, built here or not.
-bool is_known_path(std::string_view path);
+// For a path that belongs to OpenAI's API and has no route here, the type under which it is counted.
+std::optional<RequestType> type_of_known_path(std::string_view path);
 
 }  // namespace openai
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "server/dashboard/dashboard.h"
 #include "server/responses.h"
 
 namespace tickwise::server {
@@ -17,6 +18,11 @@ std::optional<std::string_view> match(const Route& route, std::string_view path)
   const std::string_view prefix = route.path.substr(0, route.path.size() - 1);
   if (!path.starts_with(prefix)) return std::nullopt;
   return path.substr(prefix.size());
+}
+
+// An operator needs the telemetry most while the server is loading or draining.
+bool needs_engine(const Route& route) {
+  return std::ranges::none_of(telemetry_routes(), [&](const Route& other) { return &other == &route; });
 }
 
 std::string_view bearer_token(const http::RequestHead& head) {
@@ -37,10 +43,11 @@ void warn_of_unknown_models(const ApiKey& key, const std::vector<ModelInfo>& mod
 
 }  // namespace
 
-Router::Router(ApiKeys keys, OriginPolicy origins)
-    : keys_(std::move(keys)), anonymous_{.admin = keys_.empty()}, origins_(std::move(origins)) {
-  for (const auto table : {native_routes(), openai::routes()})
-    routes_.insert(routes_.end(), table.begin(), table.end());
+Router::Router(ApiKeys keys, OriginPolicy origins, telemetry::Telemetry& telemetry)
+    : keys_(std::move(keys)), anonymous_{.admin = keys_.empty()}, origins_(std::move(origins)), telemetry_(telemetry) {
+  for (const auto table : {native_routes(), telemetry_routes(), openai::routes()}) {
+    for (const Route& route : table) routes_.push_back(&route);
+  }
 }
 
 void Router::serve(std::shared_ptr<Engine> engine) {
@@ -54,25 +61,32 @@ void Router::drain() {
 }
 
 std::variant<http::Response, http::Responder> Router::admit(const http::RequestHead& head) {
-  if (const auto refusal = origins_.check(head)) return error_response(*refusal);
+  const SharedTimeline timeline = begin_timeline(head);
+  if (const auto refusal = origins_.check(head)) return error_response(*refusal, timeline.get());
   if (auto response = origins_.preflight(head)) return std::move(*response);
+  if (auto file = dashboard_file(head)) return std::move(*file);
 
   const Route* route = find_route(head);
   ApiKey* key = route != nullptr && route->access == Access::Public ? &anonymous_ : authenticate(head);
   if (key == nullptr) {
     return error_response({401, "invalid_api_key",
                            bearer_token(head).empty() ? "an API key is required, as \"Authorization: Bearer KEY\""
-                                                      : "the API key is not valid"});
+                                                      : "the API key is not valid"},
+                          timeline.get());
   }
-  if (route == nullptr) return explain_missing_route(head);
-  if (const auto refusal = check_call(*route, *key)) return error_response(*refusal);
-  return [this, route, key, head](std::shared_ptr<const http::Body> body, http::Wake wake) {
-    return dispatch(*route, *key, head, std::move(body), std::move(wake));
-  };
+  if (route == nullptr) return explain_missing_route(head, timeline.get());
+  if (const auto refusal = check_call(*route, *key)) return error_response(*refusal, timeline.get());
+  return http::Responder{
+      .answer =
+          [this, route, key, head, timeline](std::shared_ptr<const http::Body> body, http::Wake wake) {
+            return dispatch(*route, *key, head, timeline, std::move(body), std::move(wake));
+          },
+      .explain = [timeline](const http::Refusal& refusal) { return error_response(refusal, timeline.get()); },
+      .delays_drain = needs_engine(*route)};
 }
 
-http::Response Router::explain(const http::RequestHead&, const http::Refusal& refusal) {
-  return error_response(refusal);
+http::Response Router::explain(const http::RequestHead& head, const http::Refusal& refusal) {
+  return error_response(refusal, begin_timeline(head).get());
 }
 
 http::Headers Router::common_headers(const http::RequestHead& head) {
@@ -81,17 +95,27 @@ http::Headers Router::common_headers(const http::RequestHead& head) {
 
 const Route* Router::find_route(const http::RequestHead& head) const {
   const std::string_view method = head.method == "HEAD" ? "GET" : std::string_view(head.method);
-  for (const Route& route : routes_) {
-    if (route.method == method && match(route, head.path)) return &route;
+  for (const Route* route : routes_) {
+    if (route->method == method && match(*route, head.path)) return route;
   }
   return nullptr;
 }
 
-http::Response Router::explain_missing_route(const http::RequestHead& head) const {
+Router::SharedTimeline Router::begin_timeline(const http::RequestHead& head) {
+  if (head.method != "POST") return nullptr;
+  const Route* route = find_route(head);
+  const std::optional<RequestType> type = route != nullptr ? route->type : openai::type_of_known_path(head.path);
+  if (!type) return nullptr;
+  SharedTimeline timeline = telemetry_.begin({*type, head.first_byte, head.header("traceparent").value_or("")});
+  if (const ApiKey* key = authenticate(head)) timeline->set_caller(key->caller.name);
+  return timeline;
+}
+
+http::Response Router::explain_missing_route(const http::RequestHead& head, telemetry::Timeline* timeline) const {
   std::string allowed;
-  for (const Route& route : routes_) {
-    if (!match(route, head.path)) continue;
-    allowed += fmt::format("{}{}", allowed.empty() ? "" : ", ", route.method == "GET" ? "GET, HEAD" : route.method);
+  for (const Route* route : routes_) {
+    if (!match(*route, head.path)) continue;
+    allowed += fmt::format("{}{}", allowed.empty() ? "" : ", ", route->method == "GET" ? "GET, HEAD" : route->method);
   }
   if (!allowed.empty()) {
     http::Response response = error_response(
@@ -99,8 +123,9 @@ http::Response Router::explain_missing_route(const http::RequestHead& head) cons
     response.headers.push_back({"Allow", allowed});
     return response;
   }
-  if (openai::is_known_path(head.path)) {
-    return error_response(Error(Status::Unimplemented, fmt::format("{} is not implemented", quote(head.path))));
+  if (openai::type_of_known_path(head.path)) {
+    return error_response(Error(Status::Unimplemented, fmt::format("{} is not implemented", quote(head.path))),
+                          timeline);
   }
   return error_response({404, "unknown_url", fmt::format("there is no route {}", quote(head.path))});
 }
@@ -113,6 +138,7 @@ std::optional<http::Refusal> Router::check_call(const Route& route, ApiKey& key)
   if (route.access == Access::Admin && !key.admin) {
     return http::Refusal{403, "admin_required", fmt::format("{} needs an admin key", route.path)};
   }
+  if (!needs_engine(route)) return std::nullopt;
   if (draining_) return http::Refusal{503, "draining", "the server is draining: it takes no new requests"};
   if (!serving_) return http::Refusal{503, "loading", "the server is loading its model"};
   if (route.access != Access::Metered || !key.rate_limit) return std::nullopt;
@@ -123,16 +149,22 @@ std::optional<http::Refusal> Router::check_call(const Route& route, ApiKey& key)
                        wait_seconds};
 }
 
+Workers& Router::workers_for(const Route& route, const http::Body& body) {
+  if (route.pace == Pace::Report) return reports_;
+  if (route.pace == Pace::Slow) return slow_routes_;
+  return body.bytes().size() > kLargeBodyBytes ? large_bodies_ : small_bodies_;
+}
+
 std::unique_ptr<http::Answer> Router::dispatch(const Route& route, const ApiKey& key, const http::RequestHead& head,
-                                               std::shared_ptr<const http::Body> body, http::Wake wake) {
-  Workers& workers = route.pace == Pace::Slow                 ? slow_routes_
-                     : body->bytes().size() > kLargeBodyBytes ? large_bodies_
-                                                              : small_bodies_;
-  auto work = [this, &route, &key, head, body = std::move(body), wake]() -> Reply {
+                                               const SharedTimeline& timeline, std::shared_ptr<const http::Body> body,
+                                               http::Wake wake) {
+  Workers& workers = workers_for(route, *body);
+  auto work = [this, &route, &key, head, timeline, body = std::move(body), wake]() -> Reply {
     try {
-      return route.handle({*engine_, key, head, *match(route, head.path), body->bytes(), wake});
+      Engine* engine = needs_engine(route) ? engine_.get() : nullptr;
+      return route.handle({engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), wake});
     } catch (const std::exception& exception) {
-      return error_response(as_error(exception));
+      return error_response(as_error(exception), timeline.get());
     }
   };
   return route.pace == Pace::Instant ? answer_now(work()) : workers.run(std::move(work), std::move(wake));

@@ -7,7 +7,8 @@
 namespace tickwise {
 namespace {
 
-server::Router make_router(const ServerOptions& options, const http::Network& network) {
+server::Router make_router(const ServerOptions& options, const http::Network& network,
+                           telemetry::Telemetry& telemetry) {
   server::ApiKeys keys(options.api_key, options.api_key_file);
   server::OriginPolicy origins({.cors_origins = options.cors_origins,
                                 .allowed_hosts = options.allowed_hosts,
@@ -16,24 +17,27 @@ server::Router make_router(const ServerOptions& options, const http::Network& ne
   if (keys.empty() && !network.is_loopback()) {
     write_log(LogLevel::Warning, "no API key is set: whoever can reach {} can use this server", options.host);
   }
-  return {std::move(keys), std::move(origins)};
+  return {std::move(keys), std::move(origins), telemetry};
 }
 
 }  // namespace
 
 // Destroyed bottom up: the connections close, then the workers end, and only then goes the network that they wake.
 struct Server::State {
-  explicit State(const ServerOptions& options)
-      : network({options.host, options.port, options.tls_cert, options.tls_key}),
-        router(make_router(options, network)),
+  State(const ServerOptions& options, std::shared_ptr<telemetry::Telemetry> shared)
+      : telemetry(std::move(shared)),
+        network({options.host, options.port, options.tls_cert, options.tls_key}),
+        router(make_router(options, network, *telemetry)),
         listener(network, router, options.limits, options.heartbeat_seconds) {}
 
+  std::shared_ptr<telemetry::Telemetry> telemetry;
   http::Network network;
   server::Router router;
   http::Listener listener;
 };
 
-Server::Server(const ServerOptions& options) : state_(std::make_unique<State>(options)) {}
+Server::Server(const ServerOptions& options, std::shared_ptr<telemetry::Telemetry> telemetry)
+    : state_(std::make_unique<State>(options, std::move(telemetry))) {}
 
 Server::~Server() = default;
 

@@ -11,6 +11,10 @@ namespace tickwise {
 
 class Engine;
 
+namespace telemetry {
+class Telemetry;
+}
+
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0 takes a free one.
@@ -30,7 +34,8 @@ struct ServerOptions {
 class Server {
  public:
   // Listens at once, and answers 503 until serve() is called. Throws Error for a bad option or a port that is taken.
-  explicit Server(const ServerOptions& options);
+  // The engine that it will serve must have the same `telemetry`.
+  Server(const ServerOptions& options, std::shared_ptr<telemetry::Telemetry> telemetry);
   // Closes every connection, which cancels its request.
   ~Server();
   Server(const Server&) = delete;
@@ -42,7 +47,8 @@ class Server {
   // Starts to answer with this engine, and returns at once.
   void serve(std::shared_ptr<Engine> engine);
 
-  // Answers new requests with 503, and returns when those in flight have been answered in full.
+  // Answers new requests with 503, except those that read the telemetry, and returns when those in flight have been
+  // answered in full.
   void drain();
 
  private:

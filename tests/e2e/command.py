@@ -7,13 +7,12 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from harness import BINARY, PATIENCE
+from harness import BINARY, PATIENCE, neutral_environment
 
 
 def environment(extra=None):
-    """Ours, without the settings that would change what is tested. A value of None removes a variable."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("TICKWISE_") or k == "TICKWISE_ISA"}
-    return {name: str(value) for name, value in (kept | (extra or {})).items() if value is not None}
+    """A value of None removes a variable."""
+    return {name: str(value) for name, value in (neutral_environment() | (extra or {})).items() if value is not None}
 
 
 def tickwise(*arguments, env=None, piped=b"", cwd=None):

@@ -25,11 +25,19 @@ PATIENCE = 180  # Seconds. Only a failing test waits this long.
 T = TypeVar("T")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickwise"
+
+
 def smollm() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "tickwise/test-data/SmolLM2-135M-Instruct"
+    folder = cache_folder() / "test-data/SmolLM2-135M-Instruct"
     assert folder.is_dir(), f"{folder} is missing: run `make test-data`"
     return folder
+
+
+def neutral_environment() -> dict[str, str]:
+    """Ours, without the settings that would change what is tested or send it elsewhere."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("TICKWISE_", "OTEL_")) or k == "TICKWISE_ISA"}
 
 
 def wait_until(condition: Callable[[], T | None], what: str) -> T:
@@ -102,7 +110,8 @@ class RunningServer:
         self.tls: ssl.SSLContext | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="tickwise-")
         self._log = Path(self._folder.name) / "output"
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("TICKWISE_") or k == "TICKWISE_ISA"}
+        self.state_home = Path(self._folder.name) / "state"
+        inherited = neutral_environment() | {"XDG_STATE_HOME": str(self.state_home)}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [BINARY, "serve", *map(str, arguments), "--port", "0"],
@@ -197,7 +206,7 @@ class RunningServer:
     def wait_until_idle(self) -> Any:
         def idle(stats: Any) -> bool:
             return bool(
-                stats["requests"]["ended"] == stats["requests"]["submitted"] and not stats["kv_blocks"]["in_use"]
+                sum(stats["requests"].values()) == stats["requests"]["finished"] and not stats["kv_blocks"]["in_use"]
             )
 
         return self.wait_for(idle, "every request to end and every page to come back")

@@ -60,12 +60,12 @@ async def drive(server: RunningServer, clients: int, seconds: float, seed: int) 
 def audit_requests(ledger: Ledger, stats: Any) -> None:
     requests, outcomes = stats["requests"], ledger.outcomes
     print(f"Requests: {ledger.sent} sent; {', '.join(f'{count} {name}' for name, count in sorted(outcomes.items()))}")
-    print(f"Server:   {requests['submitted']} submitted, {requests['ended']} ended")
-    require(requests["ended"] == requests["submitted"], "the server ended more or fewer requests than it took")
-    require(requests["waiting"] == requests["running"] == 0, f"requests remain: {requests}")
+    print(f"Server:   {', '.join(f'{count} {name}' for name, count in stats['outcomes'].items() if count)}")
+    require(sum(stats["outcomes"].values()) == requests["finished"], "some request has two outcomes, or none")
+    require(sum(requests.values()) == requests["finished"], f"requests remain: {requests}")
     # Only a client that left before any answer cannot know whether its request was read.
     least = ledger.sent - outcomes["left unanswered"]
-    require(least <= requests["submitted"] <= ledger.sent, "the server's count of requests is not the clients'")
+    require(least <= requests["finished"] <= ledger.sent, "the server's count of requests is not the clients'")
     for outcome in ("finished", "timed out", "left", "left unanswered"):
         require(outcomes[outcome], f"the load proved too little: no request {outcome}")
     print(f"Repeats:  {ledger.repeats}, each with the text that it got the first time")

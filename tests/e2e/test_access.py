@@ -9,6 +9,8 @@ from harness import BINARY, PATIENCE, TINY, RunningServer, greedy, post_bytes, r
 
 COMPLETION = "/v1/completions"
 APP = "https://app.example"
+FOR_ANY_KEY = ("/stats", "/requests", "/metrics/dispatch")
+FOR_ADMINS = ("/trace", "/stats/steps", "/stats/pools")
 KEYS = {
     "admin": "admin = true",
     "ann": "",
@@ -36,10 +38,10 @@ def keyed(tmp_path_factory):
     assert "sk-" not in server.output()
 
 
-def test_everything_but_health_needs_a_key(keyed):
-    assert keyed.get("/health").status == 200
+def test_everything_but_health_and_metrics_needs_a_key(keyed):
+    assert keyed.get("/health").status == keyed.get("/metrics").status == 200
     for headers in ({}, bearer("an"), bearer("annn"), {"Authorization": "Basic sk-ann"}, {"Authorization": "Bearer"}):
-        replies = [keyed.get(path, headers) for path in ("/v1/models", "/stats", "/nowhere")]
+        replies = [keyed.get(path, headers) for path in ("/v1/models", "/nowhere", *FOR_ANY_KEY, *FOR_ADMINS)]
         replies += [keyed.post(path, greedy("a", 1), headers) for path in (COMPLETION, "/tokenize", "/models/unload")]
         for reply in replies:
             assert (reply.status, reply.error["code"]) == (401, "invalid_api_key")
@@ -47,11 +49,32 @@ def test_everything_but_health_needs_a_key(keyed):
     assert keyed.get("/v1/models", {"Authorization": "bearer  sk-ann"}).status == 200
 
 
-def test_only_an_admin_sees_stats_and_changes_models(keyed):
+def test_only_an_admin_sees_steps_and_changes_models(keyed):
     for name, status in {"ann": 403, "admin": 200}.items():
-        assert keyed.get("/stats", bearer(name)).status == status
+        assert {keyed.get(path, bearer(name)).status for path in FOR_ADMINS} == {status}
+        assert keyed.post("/metrics/dispatch/reset", None, bearer(name)).status == status
         assert keyed.post("/models/unload", {"model": "b"}, bearer(name)).status == status
         assert keyed.post("/models/load", {"model": "b"}, bearer(name)).status == status
+
+
+def test_a_key_sees_only_its_own_requests_and_usage(keyed):
+    body = greedy("Hello", 2, model="a")
+    ids = {name: keyed.post(COMPLETION, body, bearer(name)).json["id"] for name in ("ann", "bob")}
+    ids[None] = keyed.post(COMPLETION, body).headers["X-Request-Id"]
+    for name, visible in {"ann": {"ann"}, "bob": {"bob"}, "admin": set(ids)}.items():
+        for caller, id in ids.items():
+            assert keyed.get(f"/requests/{id}", bearer(name)).status == (200 if caller in visible else 404)
+        for rows in (
+            keyed.get("/requests", bearer(name)).json["requests"],
+            keyed.get("/stats", bearer(name)).json["usage"],
+        ):
+            callers = {row["caller"] for row in rows}
+            assert callers >= visible if name == "admin" else callers == visible
+    assert b'"ann"' not in keyed.get("/metrics?format=openmetrics").body
+
+
+def test_reading_the_telemetry_counts_towards_no_rate_limit(keyed):
+    assert {keyed.get(path, bearer("slow")).status for path in FOR_ANY_KEY * 3} == {200}
 
 
 def test_a_key_sees_only_its_models(keyed):
@@ -114,7 +137,7 @@ def test_cors_opens_to_listed_origins_only(keyed):
 
 
 def test_without_a_key_a_foreign_page_cannot_use_the_server(tiny):
-    submitted = tiny.stats()["requests"]["submitted"]
+    admitted = tiny.wait_until_idle()["tokens"]["input"]
     for headers, code in [
         ({"Origin": APP, "Content-Type": "text/plain"}, "origin_not_allowed"),
         ({"Origin": "null"}, "origin_not_allowed"),
@@ -124,7 +147,7 @@ def test_without_a_key_a_foreign_page_cannot_use_the_server(tiny):
         assert (reply.status, reply.error["code"]) == (403, code)
         assert "Access-Control-Allow-Origin" not in reply.headers
     assert preflight(tiny, APP).status == 403
-    assert tiny.stats()["requests"]["submitted"] == submitted
+    assert tiny.stats()["tokens"]["input"] == admitted
     assert tiny.post(COMPLETION, greedy("a", 1), {"Origin": tiny.url}).status == 200
 
 

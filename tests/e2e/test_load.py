@@ -73,7 +73,7 @@ def test_leaving_the_queue_cancels(narrow, stream):
     with pool_taken(narrow):
         with send(narrow, token_ids(FILLS_THE_POOL, 1), 1, stream=stream):
             before = narrow.wait_for(lambda stats: stats["requests"]["waiting"] == 1)
-        after = narrow.wait_for(lambda stats: stats["requests"]["ended"] > before["requests"]["ended"])
+        after = narrow.wait_for(lambda stats: stats["requests"]["finished"] > before["requests"]["finished"])
         assert (after["requests"]["waiting"], after["requests"]["running"]) == (0, 1)
 
 
@@ -130,7 +130,7 @@ def test_a_timeout_in_mid_stream_makes_the_client_raise(serve):
     # Unread, the stream stalls until its time is up.
     fields = {"max_tokens": 8000, "logprobs": 20, "n": 4, "extra_body": {"ignore_eos": True, "timeout": 2}}
     stream = server.client.completions.create(model="x", prompt="Hello", stream=True, **fields)
-    server.wait_until_idle()
+    server.wait_for(lambda stats: not stats["kv_blocks"]["in_use"], "the time to be up")
     reasons = []
     with pytest.raises(openai.APIError) as failure:
         for chunk in stream:
@@ -144,7 +144,7 @@ def test_a_slow_reader_is_paused_delays_nobody_and_loses_nothing(serve):
     with stalled_stream(server) as slow:
         # Side by side with the stream, this would have let it finish.
         expected = server.complete("Hello", 3000)["choices"][0]["text"]
-        stats = server.wait_for(lambda stats: stats["requests"]["ended"] >= 1)
+        stats = server.wait_for(lambda stats: stats["requests"]["finished"] >= 1)
         assert stats["requests"]["running"] == 1 and stats["tokens"]["generated"] < 3000 + 1500
         assert "".join(event["choices"][0]["text"] for event in read_reply(slow).events[:-1]) == expected
 

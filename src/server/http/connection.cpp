@@ -99,8 +99,7 @@ void Connection::admit() {
   auto admission = context_.handler.admit(parser_->head());
   if (auto* response = std::get_if<Response>(&admission)) return respond(std::move(*response));
   responder_ = std::get<Responder>(std::move(admission));
-  counted_ = true;
-  context_.count_requests(+1);
+  if (responder_->delays_drain) context_.count_requests(+1);
   phase_ = Phase::Body;
   expire_at(after(context_.limits.body_seconds));
   if (parser_->expects_continue() && !parser_->body_is_complete()) send("HTTP/1.1 100 Continue\r\n\r\n");
@@ -115,7 +114,7 @@ void Connection::start_answer() {
       if (const auto self = weak.lock()) self->callback (&Connection::on_wake)();
     });
   };
-  answer_ = responder_(parser_->take_body(), std::move(wake));
+  answer_ = responder_->answer(parser_->take_body(), std::move(wake));
   await_answer();
   poll_answer();
 }
@@ -137,7 +136,7 @@ void Connection::poll_answer() {
 void Connection::reject(const Refusal& refusal) {
   keep_alive_ = false;
   parser_->take_body();  // Frees it now: the client may be slow to take the response.
-  respond(context_.handler.explain(parser_->head(), refusal));
+  respond(responder_ ? responder_->explain(refusal) : context_.handler.explain(parser_->head(), refusal));
 }
 
 void Connection::respond(Response piece) {
@@ -219,10 +218,11 @@ void Connection::linger() {
 
 void Connection::release_request() {
   answer_.reset();
-  responder_ = nullptr;
+  const bool counted = responder_ && responder_->delays_drain;
+  responder_.reset();
   parser_.reset();
   head_sent_ = chunked_ = answered_ = false;
-  if (std::exchange(counted_, false)) context_.count_requests(-1);
+  if (counted) context_.count_requests(-1);
 }
 
 // A deadline that moves later, as it does with every token, leaves the timer alone.

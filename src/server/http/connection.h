@@ -76,9 +76,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // The request in progress.
   std::optional<RequestParser> parser_;
-  Responder responder_;
+  std::optional<Responder> responder_;
   std::unique_ptr<Answer> answer_;
-  bool counted_ = false;
   bool keep_alive_ = true;
   bool head_sent_ = false;
   bool chunked_ = false;

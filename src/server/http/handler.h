@@ -25,7 +25,12 @@ class Answer {
 // Asks for a poll(). Cheap, and safe from any thread, also after the connection has closed.
 using Wake = std::function<void()>;
 
-using Responder = std::function<std::unique_ptr<Answer>(std::shared_ptr<const Body>, Wake)>;
+// Stands for a request from its admission to its end. At most one of the two functions is called.
+struct Responder {
+  std::function<std::unique_ptr<Answer>(std::shared_ptr<const Body>, Wake)> answer;
+  std::function<Response(const Refusal&)> explain;  // The HTTP layer has refused the body.
+  bool delays_drain = true;
+};
 
 class Handler {
  public:
@@ -34,7 +39,7 @@ class Handler {
   // Responds from the headers alone, or returns what to call once the body has been read.
   virtual std::variant<Response, Responder> admit(const RequestHead& head) = 0;
 
-  // Puts a refusal of the HTTP layer into the application's error format. The head may be incomplete.
+  // Puts a refusal that comes before admit() into the application's error format. The head may be incomplete.
   virtual Response explain(const RequestHead& head, const Refusal& refusal) = 0;
 
   // Added to whichever response this request gets.

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/clock.h"
+
 namespace tickwise::http {
 
 struct Header {
@@ -20,11 +22,14 @@ using Headers = std::vector<Header>;
 // A request up to its body.
 struct RequestHead {
   std::string method;
-  std::string path;   // Percent-decoded, so it may hold any byte.
-  std::string query;  // As sent, without the "?".
-  Headers headers;    // Names are in lower case.
+  std::string path;                             // Percent-decoded, so it may hold any byte.
+  std::string query;                            // As sent, without the "?".
+  Headers headers;                              // Names are in lower case.
+  Clock::time_point first_byte = Clock::now();  // A head is made when its first byte is there to parse.
 
   std::optional<std::string_view> header(std::string_view name) const;
+  // The first of this name in the query, percent-decoded.
+  std::optional<std::string> parameter(std::string_view name) const;
 };
 
 // A request's body. While it lives, its bytes count towards a total that all bodies share.
@@ -63,6 +68,9 @@ struct Refusal {
 
 // The status line and the headers, with the empty line that ends them.
 std::string format_head(int status, const Headers& headers);
+
+// A "%" that two hexadecimal digits do not follow stays as it is.
+std::string percent_decode(std::string_view text);
 
 // Of ASCII letters only.
 std::string lower_case(std::string_view text);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <boost/beast/http/basic_parser.hpp>
-#include <charconv>
 #include <limits>
 
 #include "base/error.h"
@@ -13,19 +12,6 @@ namespace {
 
 namespace beast = boost::beast;
 using ErrorCode = beast::error_code;
-
-// A "%" that two hexadecimal digits do not follow stays as it is.
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char* at = text.data() + i;
-    unsigned byte = 0;
-    const bool escape = *at == '%' && i + 2 < text.size() && std::from_chars(at + 1, at + 3, byte, 16).ptr == at + 3;
-    decoded += escape ? static_cast<char>(byte) : *at;
-    if (escape) i += 2;
-  }
-  return decoded;
-}
 
 }  // namespace
 

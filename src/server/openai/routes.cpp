@@ -13,11 +13,13 @@ namespace {
 
 Reply generate(const Call& call, Endpoint endpoint, ParsedRequest parsed) {
   Request& request = parsed.request;
+  call.timeline->set_stream(parsed.stream);
+  request.timeline = call.timeline;
   request.model = call.model(request.model);
   request.caller = call.key.caller;
   auto writer = make_writer({endpoint, request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
-                            request.model);
-  return answer_with(call.engine.submit(std::move(request)), std::move(writer), call.wake);
+                            call.timeline->id(), request.model);
+  return answer_with(call.engine->submit(std::move(request)), std::move(writer), call.timeline, call.wake);
 }
 
 Reply chat_completions(const Call& call) {
@@ -42,14 +44,14 @@ json::object describe(const ModelInfo& model) {
 
 Reply list_models(const Call& call) {
   json::array data;
-  for (const ModelInfo& model : call.engine.models()) {
+  for (const ModelInfo& model : call.engine->models()) {
     if (call.key.may_use(model.name)) data.emplace_back(describe(model));
   }
   return json_response(json::serialize(json::object{{"object", "list"}, {"data", std::move(data)}}));
 }
 
 Reply retrieve_model(const Call& call) {
-  for (const ModelInfo& model : call.engine.models()) {
+  for (const ModelInfo& model : call.engine->models()) {
     if (model.name == call.path_rest && call.key.may_use(model.name)) {
       return json_response(json::serialize(describe(model)));
     }
@@ -58,8 +60,8 @@ Reply retrieve_model(const Call& call) {
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/chat/completions", Access::Metered, chat_completions},
-    {"POST", "/v1/completions", Access::Metered, completions},
+    {"POST", "/v1/chat/completions", Access::Metered, chat_completions, Pace::Normal, RequestType::Chat},
+    {"POST", "/v1/completions", Access::Metered, completions, Pace::Normal, RequestType::Completion},
     {"GET", "/v1/models", Access::AnyKey, list_models},
     {"GET", "/v1/models/*", Access::AnyKey, retrieve_model},
 });
@@ -70,16 +72,18 @@ std::span<const Route> routes() {
   return kRoutes;
 }
 
-bool is_known_path(std::string_view path) {
+std::optional<RequestType> type_of_known_path(std::string_view path) {
   constexpr auto kResources = std::to_array<std::string_view>(
       {"assistants", "audio", "batches", "chat/completions", "containers", "conversations", "embeddings", "evals",
        "files", "fine_tuning", "images", "moderations", "realtime", "responses", "threads", "uploads", "vector_stores",
        "videos"});
-  if (!path.starts_with("/v1/")) return false;
+  if (!path.starts_with("/v1/")) return std::nullopt;
   path.remove_prefix(4);
-  return std::ranges::any_of(kResources, [&](std::string_view name) {
+  const bool known = std::ranges::any_of(kResources, [&](std::string_view name) {
     return path.starts_with(name) && (path.size() == name.size() || path[name.size()] == '/');
   });
+  if (!known) return std::nullopt;
+  return path == "embeddings" ? RequestType::Embedding : RequestType::Completion;
 }
 
 }  // namespace tickwise::server::openai

@@ -7,7 +7,6 @@
 #include <ctime>
 #include <utility>
 
-#include "base/ids.h"
 #include "base/utf8.h"
 #include "server/responses.h"
 
@@ -117,18 +116,19 @@ std::string event(std::string_view data) {
 
 class Writer : public AnswerWriter {
  public:
-  Writer(const AnswerShape& shape, std::string_view model)
+  Writer(const AnswerShape& shape, std::string_view id, std::string_view model)
       : shape_(shape), choices_(shape.choices, Choice{.logprobs = LogprobLists(shape.endpoint)}) {
     const std::string_view object = !is_chat()     ? "text_completion"
                                     : shape.stream ? "chat.completion.chunk"
                                                    : "chat.completion";
-    identity_ = fmt::format(R"("id":"{}-{:016x}{:016x}","object":"{}","created":{},"model":{})",
-                            is_chat() ? "chatcmpl" : "cmpl", random_bits(), random_bits(), object, std::time(nullptr),
+    identity_ = fmt::format(R"("id":"{}","object":"{}","created":{},"model":{})", id, object, std::time(nullptr),
                             json_string(model));
   }
 
   bool streams() const override { return shape_.stream; }
-  std::string stream_error(const Error& error) const override { return event(error_response(error).body); }
+  std::string stream_error(const Error& error, telemetry::Timeline& timeline) const override {
+    return event(error_response(error, &timeline).body);
+  }
 
  protected:
   struct Choice {
@@ -175,7 +175,7 @@ class WholeWriter final : public Writer {
     return bytes;
   }
 
-  std::string finish(const Usage& usage) override {
+  std::string finish(const Usage& usage, const Receipt& receipt) override {
     std::string list;
     for (int index = 0; index < shape_.choices; ++index) {
       Choice& choice = choices_[index];
@@ -186,7 +186,7 @@ class WholeWriter final : public Writer {
       append_item(list,
                   choice_json(index, content, shape_.logprobs ? choice.logprobs.take() : "null", choice.finish_reason));
     }
-    return envelope(list, usage_field(usage) + truncation_field(usage));
+    return envelope(list, usage_field(usage) + truncation_field(usage) + stats_field(receipt));
   }
 };
 
@@ -209,8 +209,8 @@ class StreamWriter final : public Writer {
     return events;
   }
 
-  std::string finish(const Usage& usage) override {
-    std::string events = chunk(last_finished_, "", "null", truncation_field(usage));
+  std::string finish(const Usage& usage, const Receipt& receipt) override {
+    std::string events = chunk(last_finished_, "", "null", truncation_field(usage) + stats_field(receipt));
     if (shape_.include_usage) events += event(envelope("", usage_field(usage)));
     return events + event("[DONE]");
   }
@@ -235,9 +235,9 @@ class StreamWriter final : public Writer {
 
 }  // namespace
 
-std::unique_ptr<AnswerWriter> make_writer(const AnswerShape& shape, std::string_view model) {
-  if (shape.stream) return std::make_unique<StreamWriter>(shape, model);
-  return std::make_unique<WholeWriter>(shape, model);
+std::unique_ptr<AnswerWriter> make_writer(const AnswerShape& shape, std::string_view id, std::string_view model) {
+  if (shape.stream) return std::make_unique<StreamWriter>(shape, id, model);
+  return std::make_unique<WholeWriter>(shape, id, model);
 }
 
 }  // namespace tickwise::server::openai

@@ -17,6 +17,6 @@ struct AnswerShape {
   bool include_usage = false;
 };
 
-std::unique_ptr<AnswerWriter> make_writer(const AnswerShape& shape, std::string_view model);
+std::unique_ptr<AnswerWriter> make_writer(const AnswerShape& shape, std::string_view id, std::string_view model);
 
 }  // namespace tickwise::server::openai

@@ -9,6 +9,7 @@
 #include "server/http/request_parser.h"
 #include "server/server.h"
 #include "support/errors.h"
+#include "telemetry/telemetry.h"
 
 namespace tickwise::http {
 namespace {
@@ -125,6 +126,10 @@ TEST(RequestParser, BodiesShareOneTotalUntilTheyAreFreed) {
   EXPECT_EQ(*total, 0U);
 }
 
+Server start(const ServerOptions& options) {
+  return {options, std::make_shared<telemetry::Telemetry>()};
+}
+
 int port_of(const Server& server) {
   return std::stoi(server.url().substr(server.url().rfind(':') + 1));
 }
@@ -145,26 +150,28 @@ std::string get(const Server& server, const std::string& path) {
 }
 
 TEST(Server, SaysWhyItCannotServeYetOrAnyMore) {
-  Server server({.port = 0});
+  Server server = start({.port = 0});
   for (const char* path : {"/health", "/v1/models"}) {
     const std::string response = get(server, path);
     EXPECT_THAT(response, StartsWith("HTTP/1.1 503 "));
     EXPECT_THAT(response, HasSubstr("Retry-After: 1\r\n"));
     EXPECT_THAT(response, HasSubstr(R"("code":"loading")"));
   }
+  EXPECT_THAT(get(server, "/metrics"), HasSubstr("tickwise_requests_total{"));
+  EXPECT_THAT(get(server, "/stats"), StartsWith("HTTP/1.1 200 "));
   server.drain();
   EXPECT_THAT(get(server, "/health"), HasSubstr(R"("code":"draining")"));
 }
 
 TEST(Server, RefusesOptionsThatCannotWork) {
-  const Server first({.port = 0});
-  EXPECT_REFUSED(Server({.port = port_of(first)}), "Address already in use");
-  EXPECT_REFUSED(Server({.port = 65536}), "--port");
-  EXPECT_REFUSED(Server({.host = "", .port = 0}), "--host");
-  EXPECT_REFUSED(Server({.port = 0, .tls_cert = "a.pem"}), "both --tls-cert and --tls-key");
-  EXPECT_REFUSED(Server({.port = 0, .heartbeat_seconds = -1}), "--heartbeat-seconds");
-  EXPECT_REFUSED(Server({.port = 0, .limits = {.connections = 0}}), "--max-connections");
-  EXPECT_REFUSED(Server({.port = 0, .limits = {.total_body_bytes = 1}}), "--max-total-body");
+  const Server first = start({.port = 0});
+  EXPECT_REFUSED(start({.port = port_of(first)}), "Address already in use");
+  EXPECT_REFUSED(start({.port = 65536}), "--port");
+  EXPECT_REFUSED(start({.host = "", .port = 0}), "--host");
+  EXPECT_REFUSED(start({.port = 0, .tls_cert = "a.pem"}), "both --tls-cert and --tls-key");
+  EXPECT_REFUSED(start({.port = 0, .heartbeat_seconds = -1}), "--heartbeat-seconds");
+  EXPECT_REFUSED(start({.port = 0, .limits = {.connections = 0}}), "--max-connections");
+  EXPECT_REFUSED(start({.port = 0, .limits = {.total_body_bytes = 1}}), "--max-total-body");
 }
 
 }  // namespace

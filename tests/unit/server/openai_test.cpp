@@ -92,6 +92,7 @@ TEST(OpenAiRequest, CommasInStringsAreNotCountedAsValues) {
 
 // Hands out the events that a test has put in.
 struct ScriptedGeneration final : Generation {
+  const std::string& id() const override { return name; }
   const std::string& model() const override { return name; }
   std::optional<Event> next() override { return poll(); }
   void on_ready(std::function<void()>) override {}
@@ -112,7 +113,9 @@ class OpenAiAnswer : public ::testing::Test {
   void start(const AnswerShape& shape) {
     auto generation = std::make_unique<ScriptedGeneration>();
     generation->events = &events_;
-    answer_ = answer_with(std::move(generation), make_writer(shape, "m"), [this] { ++wakes_; });
+    timeline_ = telemetry_.begin({});
+    answer_ =
+        answer_with(std::move(generation), make_writer(shape, timeline_->id(), "m"), timeline_, [this] { ++wakes_; });
   }
 
   void end_with(Status status) {
@@ -120,6 +123,8 @@ class OpenAiAnswer : public ::testing::Test {
     events_.emplace_back(Final{.error = Error(status, "it broke")});
   }
 
+  telemetry::Telemetry telemetry_;
+  std::shared_ptr<telemetry::Timeline> timeline_;
   std::deque<Event> events_;
   int wakes_ = 0;
   std::unique_ptr<http::Answer> answer_;
@@ -132,8 +137,10 @@ TEST_F(OpenAiAnswer, AFaultInMidStreamIsAnErrorEventAndNoFinishReason) {
   end_with(Status::Unknown);
   const http::Response last = *answer_->poll();
   EXPECT_FALSE(last.more);
-  EXPECT_EQ(last.body, R"(data: {"error":{"message":"it broke","type":"server_error","param":null,"code":"unknown"}})"
-                       "\n\n");
+  EXPECT_EQ(last.body,
+            R"(data: {"error":{"message":"it broke","type":"server_error","param":null,"code":"unknown"},"stats":)" +
+                to_json(timeline_->receipt()) + "}\n\n");
+  EXPECT_EQ(timeline_->receipt().outcome, Status::Unknown);
 }
 
 TEST_F(OpenAiAnswer, AnErrorKeepsItsStatusUntilAByteHasBeenSent) {
@@ -190,6 +197,7 @@ TEST_F(OpenAiAnswer, AnUnstreamedAnswerHasALimitAndNoHeartbeat) {
   events_.emplace_back(Delta{.text = std::string(kMaxUnstreamedBytes + 1, 'a')});
   const http::Response response = *answer_->poll();
   EXPECT_EQ(response.status, 400);
+  EXPECT_EQ(timeline_->receipt().outcome, Status::InvalidArgument);
   EXPECT_THAT(response.body, HasSubstr("limit of 64"));
   EXPECT_THAT(response.body, Not(HasSubstr("aaa")));
 }
