@@ -46,6 +46,17 @@ int hit(PageCache& cache, Tokens tokens) {
 }
 
 // Keys are on disk, so they must not change. The digest is from Python's hashlib.
+TEST(EvictionLog, RemembersTheNewestLabelsUnderTheirOwnParents) {
+  EvictionLog log(2);
+  for (const Token first : {100, 200, 300}) log.add(make_label(kRoot, counting(first, 10)));
+  EXPECT_EQ(log.longest(kRoot, counting(100, 20)), 0);
+  EXPECT_EQ(log.longest(kRoot, counting(200, 20)), 10);
+  EXPECT_EQ(log.longest(PageKey{{1, 3}}, counting(200, 20)), 0);
+  EXPECT_TRUE(log.continues(kRoot, counting(300, 9)));
+  EXPECT_FALSE(log.continues(kRoot, counting(300, 10)));
+  EXPECT_FALSE(log.continues(PageKey{{1, 3}}, {}));
+}
+
 TEST(PageKey, IsACutSha256OfTheParentAndTheTokens) {
   EXPECT_EQ(next_key(kRoot, counting(5, 3)), (PageKey{{0x03b110279aa5169f, 0xfa6d1d63b8990be9}}));
 }

@@ -8,22 +8,13 @@
 
 #include "base/files.h"
 #include "harness.h"
+#include "hold.h"
 #include "support/errors.h"
 
 namespace tickwise::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-template <class Condition>
-void wait_until(const Condition& condition) {
-  while (!condition()) std::this_thread::sleep_for(1ms);
-}
-
-// It cannot end while it is not read, because its buffer fills first.
-Request endless() {
-  return greedy(random_tokens(10, 99), 8000);
-}
 
 TEST(Cancel, StopsWorkWithinOneStepAndKeepsFinishedPrefill) {
   EngineOptions options = tiny_options();
@@ -107,29 +98,6 @@ TEST(Timeout, WakesAnEngineThatSleepsOnAPausedRequest) {
   request.timeout = std::chrono::duration<double>(1e300);
   EXPECT_EQ(ask(engine, request).status(), Status::Ok);
 }
-
-// Holds the engine's thread in a reader's callback, so that what is submitted meanwhile has to wait.
-class Hold {
- public:
-  explicit Hold(Engine& engine) : generation_(engine.submit(endless())) {
-    generation_->on_ready([this, test = std::this_thread::get_id()] {
-      if (std::this_thread::get_id() == test) return;
-      held_ = true;
-      released_.wait(false);
-    });
-    wait_until([&] { return generation_->poll(), held_.load(); });
-  }
-
-  ~Hold() {
-    released_ = true;
-    released_.notify_one();
-  }
-
- private:
-  std::atomic<bool> held_ = false;
-  std::atomic<bool> released_ = false;
-  std::unique_ptr<Generation> generation_;
-};
 
 TEST(Queue, RefusesPastItsLimitWithoutWaitingForAStep) {
   EngineOptions options = tiny_options();

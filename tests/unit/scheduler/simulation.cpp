@@ -92,7 +92,6 @@ void Simulation::end(RequestId id) {
   require(std::erase(active, id) == 1, "a request ended twice");
   const RequestReport& report = clients.at(id).report.emplace(scheduler.remove(id));
   totals.preemptions += report.preemptions;
-  totals.drafted_tokens += report.drafted_tokens;
   totals.accepted_tokens += report.accepted_tokens;
 }
 
@@ -277,6 +276,7 @@ Plan Simulation::step() {
   for (const ModelStep& step : plan.steps) {
     for (const Work& work : step.work) {
       totals.computed_tokens += std::ssize(work.tokens);
+      totals.drafted_tokens += work.draft_tokens;
       const Client& client = clients.at(work.sequence.request);
       if (!client.report && std::ranges::all_of(client.choices, &Choice::finished)) end(work.sequence.request);
       if (guess_quality && work.logit_rows > 0) scheduler.offer_draft(work.sequence, guess(work.sequence, 12));

@@ -1,31 +1,11 @@
 #include <atomic>
-#include <cstdlib>
-#include <new>
 #include <numeric>
 #include <random>
 #include <thread>
 
 #include "base/log.h"
 #include "scene.h"
-
-namespace {
-thread_local int allocations = 0;
-}
-
-[[gnu::noinline]] void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(size > 0 ? size : 1);
-}
-[[gnu::noinline]] void* operator new(std::size_t size) {
-  if (void* memory = operator new(size, std::nothrow)) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
-  std::free(memory);
-}
+#include "support/allocations.h"
 
 namespace tickwise::telemetry {
 namespace {
