@@ -4,6 +4,7 @@ const orDash = format => value => value === null || value === undefined ? '–' 
 const threeDigits = value => String(Number(value.toPrecision(3)));
 
 export const count = orDash(value => Math.round(value).toLocaleString('en-US'));
+export const tokens = value => `${count(value)} ${value === 1 ? 'token' : 'tokens'}`;
 export const rate = orDash(value => value < 100 ? threeDigits(Math.round(value * 10) / 10) : count(value));
 export const percent = orDash(ratio => `${Math.round(ratio * 100)}%`);
 
@@ -20,6 +21,7 @@ export const metric = orDash(value => {
 
 export function uptime(seconds) {
   const minutes = Math.floor(seconds / 60);
+  if (minutes < 1) return `${Math.floor(seconds)} s`;
   if (minutes < 60) return `${minutes} min ${Math.floor(seconds % 60)} s`;
   return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }

@@ -1,6 +1,6 @@
 // One request's receipt: its verdict, its phases as a bar, and its figures.
 import {html, swatch} from './dom.js';
-import {count, duration, nonZero, rate} from './format.js';
+import {count, duration, nonZero, rate, tokens} from './format.js';
 
 export const PHASE_INKS = {
   queue: 'amber',
@@ -32,8 +32,8 @@ function cacheSummary({mode, source, miss}) {
   return `${mode === 'off' ? 'off' : reuse}${miss ? `; miss at token ${count(miss.at_token)}: ${miss.reason}` : ''}`;
 }
 
-function speed(tokens, perSecond) {
-  return `${count(tokens)} tokens${perSecond === null ? '' : ` at ${rate(perSecond)}/s`}`;
+function speed(amount, perSecond) {
+  return `${tokens(amount)}${perSecond === null ? '' : ` at ${rate(perSecond)}/s`}`;
 }
 
 // Those without a text are left out.
@@ -45,7 +45,7 @@ function factsOf(receipt) {
     'First token': duration(receipt.ttft_ms),
     'Token gap':
         receipt.itl_avg_ms !== null && `mean ${duration(receipt.itl_avg_ms)}, p99 ${duration(receipt.itl_p99_ms)}`,
-    'Prompt': `${count(receipt.input_tokens)} tokens, ${count(receipt.cached_tokens)} cached`,
+    'Prompt': `${tokens(receipt.input_tokens)}, ${count(receipt.cached_tokens)} cached`,
     'Cache': cacheSummary(receipt.cache),
     'Prefill': speed(receipt.prefill_tokens, receipt.prefill_tokens_per_second),
     'Decode': speed(receipt.output_tokens, receipt.decode_tokens_per_second),
@@ -54,8 +54,7 @@ function factsOf(receipt) {
     'Shared (est.)': nonZero(receipt.shared_ms, duration),
     'Paused': receipt.paused_ms > 0 && duration(receipt.paused_ms),
     'Speculation': drafted > 0 && `${count(accepted)} of ${count(drafted)} accepted`,
-    'Preemptions':
-        receipt.preemptions > 0 && `${receipt.preemptions}, ${count(receipt.recomputed_tokens)} tokens recomputed`,
+    'Preemptions': receipt.preemptions > 0 && `${receipt.preemptions}, ${tokens(receipt.recomputed_tokens)} recomputed`,
     'Request': [receipt.id, receipt.model, receipt.caller].filter(Boolean).join(', '),
     'Started': new Date(receipt.started * 1000).toLocaleString(),
     'Trace': receipt.trace_id,

@@ -33,10 +33,34 @@ function roof(peak, frame, intensities, x, y) {
           `${metric(peak.operations_per_second)}op/s`));
 }
 
+const radiusOf = op => 3 + 9 * Math.sqrt(op.share);
+
+// Costliest first, each where no other label or point is in the way.
+function labels(ops, frame, x, y) {
+  const [letterWidth, lineHeight] = [6, 11];
+  const dots = ops.map(op => {
+    const [centre, radius] = [x(op.operations_per_byte), radiusOf(op)];
+    return {left: centre - radius, right: centre + radius, y: y(op.operations_per_second)};
+  });
+  const taken = [...dots];
+  const isFree = place => place.right <= frame.right &&
+      taken.every(
+          other => Math.abs(other.y - place.y) >= lineHeight || other.right < place.left || other.left > place.right);
+  return ops.flatMap(({op: name}, index) => {
+    const [dot, width] = [dots[index], name.length * letterWidth];
+    const sides = [dot.right + 4, dot.left - 4 - width].map(left => ({left, right: left + width, y: dot.y + 3}));
+    // To the left is the roof, unless the point is far to the right.
+    const place = sides.slice(0, sides[0].right > frame.right ? 2 : 1).find(isFree);
+    if (!place) return [];
+    taken.push(place);
+    return [svg('text', {x: place.left, y: place.y + 3}, name)];
+  });
+}
+
 function point(op, x, y) {
   const title = `${op.op}, ${op.steps}, on ${op.device}: ${metric(op.operations_per_second)}op/s, ` +
       `${metric(op.bytes_per_second)}B/s, ${percent(op.share)} of the time`;
-  const place = {cx: x(op.operations_per_byte), cy: y(op.operations_per_second), r: 3 + 9 * Math.sqrt(op.share)};
+  const place = {cx: x(op.operations_per_byte), cy: y(op.operations_per_second), r: radiusOf(op)};
   return svg('circle', {class: `solid ${INKS[op.steps]}`, ...place}, svg('title', {}, title));
 }
 
@@ -46,14 +70,14 @@ function draw(chart, peaks, ops) {
       [...ops.map(op => op.operations_per_byte), ...peaks.flatMap(peak => [ridgeOf(peak) / 4, ridgeOf(peak) * 2])]);
   const speeds = decades([
     ...ops.map(op => op.operations_per_second),
-    ...peaks.flatMap(peak => [peak.bytes_per_second * intensities[0], peak.operations_per_second * 1.5]),
+    ...peaks.flatMap(peak => [peak.bytes_per_second * intensities[0], peak.operations_per_second * 1.1]),
   ]);
   const x = logarithmic(intensities[0], intensities.at(-1), frame.left, frame.right);
   const y = logarithmic(speeds[0], speeds.at(-1), frame.bottom, frame.top);
   chart.replaceChildren(...speeds.map(speed => yTick(frame, y(speed), metric(speed))),
       ...intensities.slice(0, -1).map(intensity => xTick(frame, x(intensity), String(intensity))),
       xTick(frame, frame.right, 'op/byte'), ...peaks.map(peak => roof(peak, frame, intensities, x, y)),
-      ...ops.map(op => point(op, x, y)));
+      ...ops.map(op => point(op, x, y)), ...labels(ops, frame, x, y));
 }
 
 function tableRow(op) {
