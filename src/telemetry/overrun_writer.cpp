@@ -48,6 +48,7 @@ OverrunWriter::~OverrunWriter() {
     stopping_ = true;
   }
   stop_.notify_one();
+  wake();
   thread_.join();
 }
 
@@ -56,10 +57,14 @@ void OverrunWriter::run() {
   std::optional<Clock::time_point> last_file;
   bool was_hung = false;
   for (bool last_round = false; !last_round;) {
+    awake_.wait(false);
     {
       std::unique_lock lock(mutex_);
       last_round = stop_.wait_for(lock, kLookEvery, [this] { return stopping_; });
+      // Under the lock, so that the destructor's wake() is not lost. Whatever wakes it after this counts too.
+      awake_.exchange(false);
     }
+    if (source_.running() || asked_) wake();
     // A hung step may never end and ask. One file of it is enough: more would push out the one that shows its start.
     const bool hung = source_.hung();
     if (hung && !was_hung) ask();

@@ -16,6 +16,7 @@ class OverrunWriter {
   static constexpr std::size_t kMaxFiles = 8;  // In the folder, earlier runs' included. It deletes the oldest.
 
   struct Source {
+    std::function<bool()> running;  // Whether a step is.
     std::function<bool()> hung;
     std::function<std::string()> trace;
   };
@@ -25,8 +26,14 @@ class OverrunWriter {
   // Writes a file that is due.
   ~OverrunWriter();
 
-  // No lock and no system call: the thread looks a few times a second.
-  void ask() { asked_ = true; }
+  // Neither locks. The thread looks a few times a second while there are steps, and otherwise sleeps until woken.
+  void wake() {
+    if (!awake_.exchange(true)) awake_.notify_one();
+  }
+  void ask() {
+    asked_ = true;
+    wake();
+  }
 
  private:
   void run();
@@ -37,6 +44,7 @@ class OverrunWriter {
   const Source source_;
   int written_ = 0;
   std::atomic<bool> asked_{false};
+  std::atomic<bool> awake_{false};
 
   std::mutex mutex_;
   std::condition_variable stop_;

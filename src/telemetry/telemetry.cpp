@@ -26,6 +26,7 @@ Core::Core(TelemetryOptions settings) : options(std::move(settings)) {
     overrun_writer = std::make_unique<OverrunWriter>(
         options.trace_dir, options.trace_interval_seconds,
         OverrunWriter::Source{
+            .running = [this] { return recorder.running_step.load().running; },
             .hung = [this] { return hang(Clock::now()).has_value(); },
             .trace = [this] { return trace(std::numeric_limits<double>::infinity(), Clock::now()); }});
   }
@@ -73,6 +74,7 @@ std::shared_ptr<Timeline> Telemetry::begin(const Beginning& beginning) {
 
 void Telemetry::step_started(double predicted_seconds, Clock::time_point now) {
   core_->recorder.running_step.store({.running = true, .start = now, .predicted_seconds = predicted_seconds});
+  if (core_->overrun_writer) core_->overrun_writer->wake();
 }
 
 void Telemetry::step_ended() {
