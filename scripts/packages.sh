@@ -14,34 +14,52 @@ declare -A groups=(
   [arm]="g++-aarch64-linux-gnu qemu-user"
   [fuzz]="clang libclang-rt-dev"
 )
+# Installing these would start a service, so they are only unpacked, into the cache folder.
+declare -A services=([e2e]="prometheus")
 wanted=()
+unpacked=()
 for group in "$@"; do
   read -rd '' -a members <<<"${groups[$group]}" || true
   wanted+=("${members[@]}")
+  service=${services[$group]:-}
+  [[ -z $service || -d $CACHE_FOLDER/debian/$service ]] || unpacked+=("$service")
 done
 
 if ! grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
-  echo "This is not Debian 12, so nothing is installed. Your system needs its equivalents of: ${wanted[*]}" >&2
+  echo "This is not Debian 12, so nothing is installed. Your system needs its equivalents of: ${wanted[*]} ${unpacked[*]}" >&2
   exit 0
 fi
+
+# Needs no root, but apt's lists.
+unpack() (
+  mkdir -p "$CACHE_FOLDER/debian" && work=$(mktemp -d "$CACHE_FOLDER/debian/partial.XXXXXX") || exit
+  trap 'rm -rf "$work"' EXIT
+  cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$1" && dpkg-deb --extract ./*.deb files &&
+    mv --no-target-directory files "$CACHE_FOLDER/debian/$1"
+)
+needs_update=()
+for package in "${unpacked[@]}"; do
+  unpack "$package" 2>/dev/null || needs_update+=("$package")
+done
 
 missing=()
 for package in "${wanted[@]}"; do
   status=$(dpkg-query --show --showformat='${db:Status-Abbrev}' "$package" 2>/dev/null || true)
   [[ $status == ?i* || " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
 done
-((${#missing[@]})) || exit 0
+((${#missing[@]} + ${#needs_update[@]})) || exit 0
 
 as_root=()
 if ((EUID != 0)); then
   if ! command -v sudo >/dev/null; then
-    echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+    echo "Packages are missing, and there is no sudo. As root, run: apt-get update && apt-get install ${missing[*]}" >&2
     exit 1
   fi
   as_root=(sudo)
 fi
-echo "Installing Debian packages: ${missing[*]}"
+echo "Fetching Debian packages: ${missing[*]} ${needs_update[*]}"
 apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 # One broken source in the machine's list need not stop us: the next command says if a package cannot be had.
 "${apt[@]}" update || true
 "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+for package in "${needs_update[@]}"; do unpack "$package"; done

@@ -49,10 +49,12 @@ std::string string_or_null(std::string_view text) {
   return text.empty() ? "null" : json_string(text);
 }
 
-// `field` is the request field at fault, and may be empty.
-http::Response spell_error(const http::Refusal& refusal, Status outcome, std::string_view field,
-                           telemetry::Timeline* timeline) {
-  const Receipt* receipt = timeline != nullptr ? &timeline->finish(outcome, refusal.code) : nullptr;
+const Receipt* finish(telemetry::Timeline* timeline, Status outcome, std::string_view code) {
+  return timeline != nullptr ? &timeline->finish(outcome, code) : nullptr;
+}
+
+// `field` is the request field at fault, and may be empty. `receipt` may be null.
+http::Response spell_error(const http::Refusal& refusal, std::string_view field, const Receipt* receipt) {
   http::Response response =
       json_response(fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}{}}})",
                                 json_string(refusal.message), error_type(refusal.status), string_or_null(field),
@@ -74,14 +76,14 @@ Error as_error(const std::exception& exception) {
 }
 
 http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline) {
-  return spell_error(refusal, outcome_of(refusal), {}, timeline);
+  return spell_error(refusal, {}, finish(timeline, outcome_of(refusal), refusal.code));
 }
 
 http::Response error_response(const Error& error, telemetry::Timeline* timeline) {
   const int status = http_status(error);
   if (status == 500) write_log(LogLevel::Error, "a request failed: {}", error.what());
   const std::string code = error.code().empty() ? http::lower_case(status_name(error.status())) : error.code();
-  return spell_error({status, code, error.what()}, error.status(), error.field(), timeline);
+  return spell_error({status, code, error.what()}, error.field(), finish(timeline, error.status(), error.code()));
 }
 
 std::string stats_field(const Receipt& receipt) {

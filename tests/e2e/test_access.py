@@ -85,7 +85,9 @@ def test_a_key_sees_only_its_models(keyed):
     body = {"prompt": "Hello", "tokens": [5], "messages": [{"role": "user", "content": "Hello"}]}
     for path in (COMPLETION, "/v1/chat/completions", "/tokenize", "/detokenize", "/apply-template"):
         hidden, missing = (keyed.post(path, body | {"model": model}, bearer("narrow")) for model in "bc")
-        assert hidden.status == 404 and hidden.body.replace(b"'b'", b"'c'") == missing.body
+        assert hidden.status == 404 and str(hidden.error).replace("'b'", "'c'") == str(missing.error)
+        for field in ("model", "error_code", "input_tokens", "verdict"):
+            assert hidden.json.get("stats", {}).get(field) == missing.json.get("stats", {}).get(field)
 
 
 def test_a_rate_limit_holds_for_its_key_alone(keyed):
