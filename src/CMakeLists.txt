@@ -20,7 +20,7 @@ tickwise_folder(scheduler USES cache program)
 tickwise_folder(sampling USES text compute)
 tickwise_folder(runtime USES models backends/reference backends/cpu sampling hub LIBRARIES PkgConfig::xxhash)
 tickwise_folder(engine USES runtime scheduler sampling store telemetry LIBRARIES PkgConfig::xxhash)
-tickwise_folder(server USES engine LIBRARIES OpenSSL::SSL PkgConfig::toml)
+tickwise_folder(server USES engine telemetry LIBRARIES OpenSSL::SSL PkgConfig::toml)
 tickwise_folder(cli USES server hub client LIBRARIES CLI11::CLI11 PkgConfig::toml PkgConfig::utf8proc)
 
 tickwise_embed_files(tickwise_server ${CMAKE_CURRENT_SOURCE_DIR}/server/dashboard/static)
