@@ -102,7 +102,10 @@ float quantized_value(const T& tile, int row, int column) {
   float scale = from_f16(tile.d[row]);
   if constexpr (T::kGroups > 1) scale *= tile.scales.at[group][row];
   float value = scale * static_cast<float>(code - T::kZeroPoint);
-  if constexpr (T::kHasMinimum) value -= from_f16(tile.dmin.at[row]) * tile.minimums.at[group / 2][row][group % 2];
+  if constexpr (T::kHasMinimum) {
+    const int minimum = tile.minimums.at[group / 2][row][group % 2];
+    value -= from_f16(tile.dmin.at[row]) * static_cast<float>(minimum);
+  }
   return value;
 }
 
