@@ -1,6 +1,8 @@
 import json
+import re
 import socket
 import threading
+import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -18,7 +20,10 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, text):
         self.send_response(status)
         self.end_headers()
-        self.wfile.write(text.encode())
+        pause = self.server.seconds_between_events
+        for piece in re.split(r"(?=data: )", text) if pause else [text]:
+            self.wfile.write(piece.encode())
+            time.sleep(pause)
 
     def do_GET(self):
         self.reply(200, '{"data": [{"id": "listed"}]}')
@@ -39,6 +44,7 @@ class Handler(BaseHTTPRequestHandler):
 def other():
     class Server(ThreadingHTTPServer):
         request_queue_size = 64
+        seconds_between_events = 0
 
     with Server(("127.0.0.1", 0), Handler) as server:
         server.requests, server.fault = [], lambda request: None
@@ -94,9 +100,10 @@ def test_goodput_counts_only_answers_within_both_targets(other):
     assert good() == 50
 
 
-def test_a_slow_stream_is_not_good(tiny):
-    flags = ["--workloads", "poisson", "--vocabulary", 500, "--warm-up", 8, *QUICK_POISSON, "--good-token-ms", 0.001]
-    assert figures_of(output_of("bench", "--url", tiny.url, *ONCE, *flags))["poisson goodput_req_s"]["median"] == 0
+def test_a_slow_stream_is_not_good(other):
+    other.seconds_between_events = 0.01
+    flags = ["--workloads", "poisson", "--warm-up", 8, *QUICK_POISSON, "--good-token-ms", 0.01]
+    assert figures_of(output_of("bench", "--url", other.url, *ONCE, *flags))["poisson goodput_req_s"]["median"] == 0
 
 
 def test_the_key_is_sent_and_the_table_is_printed(serve):
