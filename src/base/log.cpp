@@ -1,10 +1,14 @@
 #include "base/log.h"
 
+#include <poll.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <boost/json/serialize.hpp>
+#include <mutex>
+#include <utility>
 
 #include "base/utf8.h"
 
@@ -31,6 +35,21 @@ spdlog::level::level_enum to_spdlog(LogLevel level) {
                                       : spdlog::level::err;
 }
 
+// A pipe that nobody reads, or a stopped terminal, must not stop the thread that serves every connection.
+bool has_room() {
+  pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+  return ::poll(&output, 1, 0) != 0;
+}
+
+void write_line(LogLevel level, std::string_view message, std::string_view fields) {
+  std::string line = printable(message);
+  if (log_format == LogFormat::Json) {
+    line = "\"message\":" + boost::json::serialize(boost::json::string_view(line));
+    if (fields.size() > 2) line.append(",").append(fields.substr(1, fields.size() - 2));
+  }
+  logger().log(to_spdlog(level), spdlog::string_view_t(line));
+}
+
 }  // namespace
 
 void set_log_level(LogLevel lowest) {
@@ -47,12 +66,19 @@ void set_log_format(LogFormat format) {
 }
 
 void log_line(LogLevel level, std::string_view message, std::string_view fields) {
-  std::string line = printable(message);
-  if (log_format == LogFormat::Json) {
-    line = "\"message\":" + boost::json::serialize(boost::json::string_view(line));
-    if (fields.size() > 2) line.append(",").append(fields.substr(1, fields.size() - 2));
+  if (!logger().should_log(to_spdlog(level))) return;
+  static std::mutex mutex;
+  static std::uint64_t dropped = 0;
+  const std::lock_guard lock(mutex);
+  if (dropped > 0 && has_room()) {
+    write_line(LogLevel::Warning,
+               fmt::format("{} log lines were dropped: standard error was not read", std::exchange(dropped, 0)), {});
   }
-  logger().log(to_spdlog(level), spdlog::string_view_t(line));
+  if (has_room()) {
+    write_line(level, message, fields);
+  } else {
+    ++dropped;
+  }
 }
 
 }  // namespace tickwise

@@ -1,12 +1,17 @@
 """What leaves the server: OpenTelemetry and the log, and no text of a prompt or an answer in any of it."""
 
+import fcntl
+import os
+import re
 import socket
+import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import openai
 import pytest
-from harness import TINY, greedy, wait_until
+from harness import BINARY, PATIENCE, TINY, greedy, neutral_environment, wait_until
 from observe import CHAT, COMPLETION, PARENT_SPAN, TRACE_ID, TRACEPARENT, Scrape, covers, log_lines
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -159,3 +164,19 @@ def test_no_prompt_and_no_answer_is_in_any_telemetry(collector, serve, log_forma
     seen |= {"log": server.output().encode(), "otlp": b"".join(data for *_, data in collector.posts)}
     assert all(seen[name].count(b"chatcmpl-") >= 6 for name in ("/requests", "/trace", "log", "otlp"))
     assert not [name for name, data in seen.items() if word.encode() in data or spelled[token].encode() * 3 in data]
+
+
+def test_a_log_that_nobody_reads_stops_no_request():
+    command = [BINARY, "serve", TINY, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=neutral_environment()) as server:
+        try:
+            fcntl.fcntl(server.stderr, fcntl.F_SETPIPE_SZ, 8192)
+            url = next(line for line in server.stdout if line.startswith(b"Listening")).split()[-1].decode()
+            client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", timeout=PATIENCE, max_retries=0)
+            for _ in range(100):
+                client.completions.create(model="any", prompt="Hi", max_tokens=1)
+            os.read(server.stderr.fileno(), 1 << 20)
+            server.terminate()
+            assert re.search(rb"warning \d+ log lines were dropped", server.stderr.read())
+        finally:
+            server.kill()
