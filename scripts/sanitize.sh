@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every unit test under ASan and UBSan, and those of the folders with threads under TSan.
+# Runs the unit tests under ASan and UBSan, and those of the folders with threads under TSan.
 source "$(dirname "$0")/common.sh"
 
 # GCC 12's sanitizers fail at start where the kernel randomises addresses as widely as newer ones do.
@@ -15,5 +15,8 @@ run_tests() {
   "${fixed_addresses[@]}" "${ctest[@]}" --parallel "$(parallel_jobs)" --output-on-failure --no-tests=error
 }
 
+# These take minutes here, and some measure resident memory, which a sanitizer's own would swamp. `make test` runs them.
+export GTEST_FILTER='-*RealModel*'
+
 UBSAN_OPTIONS=print_stacktrace=1 run_tests asan .
-GTEST_FILTER='-*RealModel*' TSAN_OPTIONS=halt_on_error=1 run_tests tsan '^(compute|store|backends|engine)$'
+TSAN_OPTIONS=halt_on_error=1 run_tests tsan '^(compute|store|backends|engine)$'

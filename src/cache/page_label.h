@@ -16,7 +16,7 @@ namespace tickwise {
 // so with a weaker hash they could steer a chain into another caller's.
 struct PageKey {
   std::array<std::uint64_t, 2> words{};
-  auto operator<=>(const PageKey&) const = default;
+  auto operator<=>(const PageKey&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 struct PageKeyHash {

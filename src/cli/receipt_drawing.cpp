@@ -75,7 +75,7 @@ void add_phases(const json::value& receipt, Lines& lines) {
 std::string cache_summary(const json::value& receipt) {
   const std::string_view source = text_at(receipt, "/cache/source");
   const std::string_view reason = text_at(receipt, "/cache/miss/reason");
-  const std::string hit = source == "none" ? "nothing reused" : fmt::format("reused from {}", source);
+  std::string hit = source == "none" ? "nothing reused" : fmt::format("reused from {}", source);
   if (reason.empty()) return hit;
   return fmt::format("{}; miss at token {}: {}", hit, amount_at(receipt, "/cache/miss/at_token"), reason);
 }

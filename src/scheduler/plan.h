@@ -18,7 +18,7 @@ using RequestId = std::uint64_t;  // Chosen by the engine.
 struct SequenceId {
   RequestId request = 0;
   int choice = 0;
-  auto operator<=>(const SequenceId&) const = default;
+  auto operator<=>(const SequenceId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 inline constexpr int kMaxDraftTokens = 15;

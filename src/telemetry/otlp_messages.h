@@ -28,7 +28,7 @@ class GenAiMetrics {
     RequestType type;
     std::string model;
     Status outcome;
-    auto operator<=>(const Attributes&) const = default;
+    auto operator<=>(const Attributes&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
   };
   struct Series {
     std::vector<std::uint64_t> buckets;

@@ -194,7 +194,7 @@ Network::Network(const Endpoint& endpoint) : state_(std::make_unique<State>()) {
   state_->listen(endpoint);
 }
 
-Network::~Network() {
+Network::~Network() {  // NOLINT(bugprone-exception-escape)
   stop([] {});
 }
 

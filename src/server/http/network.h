@@ -47,7 +47,7 @@ class Network {
  public:
   // Binds and listens. Throws Error.
   explicit Network(const Endpoint& endpoint);
-  ~Network();
+  ~Network();  // NOLINT(bugprone-exception-escape): a thread that cannot be stopped has to end the process.
 
   void start(std::function<void(std::unique_ptr<Socket>)> accepted);
 
