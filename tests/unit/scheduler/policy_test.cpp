@@ -197,6 +197,7 @@ TEST(Order, CallersGetEqualSharesWhateverTheySendOrAskFor) {
   Simulation sim;
   sim.add_default_model(2000);
   std::vector<RequestId> flood;
+  flood.reserve(200);
   for (int name = 0; name < 200; ++name) {
     flood.push_back(sim.submit({.prompt = fresh(name, 300), .priority = Priority::High, .caller = {"flood"}}));
   }
