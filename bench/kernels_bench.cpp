@@ -89,7 +89,7 @@ void attend(benchmark::State& state, const Kernels& kernels, KvType type) {
   std::vector<PageId> pages(kPositions / kPageTokens);
   std::iota(pages.begin(), pages.end(), 0);
   std::vector<float> output(row_count * kHeadSize);
-  std::vector<float> scratch(kAttentionScratch);
+  std::vector<AttentionScratch> scratch(1);
   std::vector<SoftmaxState> states(row_count);
   std::vector<AttentionRow> rows(row_count);
   for (int row = 0; row < row_count; ++row)

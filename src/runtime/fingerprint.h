@@ -10,7 +10,7 @@ namespace tickwise {
 
 // Raise it with any change to the bits that a back end computes, or to the layout of a page.
 // Snapshots on disk from before the change are then no longer used.
-inline constexpr int kNumericsVersion = 1;
+inline constexpr int kNumericsVersion = 2;
 
 // 32 hex digits that differ whenever the same tokens could give different pages. It does not depend on the files'
 // names or times. Reads all the weights, and leaves none of them resident.

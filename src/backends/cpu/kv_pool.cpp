@@ -11,8 +11,8 @@ KvPool::KvPool(const Program& program, KvType type, int pages) {
     const std::size_t half_bytes =
         kPageTokens * (type == KvType::F16 ? 2 * size : size + 2 * divide_up(size, kKvGroup));
     states_.push_back({page_bytes_, half_bytes, size});
-    page_bytes_ += 2 * half_bytes * state.kv_heads;
-    head_bytes = std::max(head_bytes, 2 * half_bytes);
+    page_bytes_ += states_.back().head_bytes() * state.kv_heads;
+    head_bytes = std::max(head_bytes, states_.back().head_bytes());
   }
   // An odd number of heads, or one head's parts of all pages would compete for the same few cache sets.
   page_stride_ = head_bytes == 0 ? 0 : (divide_up(page_bytes_, head_bytes) | 1) * head_bytes;
@@ -35,7 +35,7 @@ void KvPool::make_resident(std::span<const PageId> pages, ThreadPool& pool) {
 
 KvHead KvPool::head(int state, int kv_head) const {
   const StateLayout& layout = states_[state];
-  return {memory_.data() + layout.offset + 2 * layout.half_bytes * kv_head, page_stride_, layout.half_bytes,
+  return {memory_.data() + layout.offset + layout.head_bytes() * kv_head, page_stride_, layout.half_bytes,
           layout.head_size};
 }
 

@@ -12,7 +12,7 @@
 
 namespace tickwise::cpu {
 
-// The pages' memory. A page is one run of bytes, [state][KV head][keys, values], resident once it is first written.
+// The pages' memory. A page is one run of bytes, [state][KV head], resident once it is first written.
 class KvPool {
  public:
   KvPool(const Program& program, KvType type, int pages);
@@ -31,6 +31,8 @@ class KvPool {
     std::size_t offset;
     std::size_t half_bytes;
     int head_size;
+
+    std::size_t head_bytes() const { return 2 * half_bytes + kKvFactorBytes; }
   };
 
   std::vector<StateLayout> states_;

@@ -34,7 +34,7 @@ int common_prefix(const RowPlace& a, const RowPlace& b) {
 }  // namespace
 
 std::size_t PagedAttention::scratch_bytes(const Program& program, int max_tokens, int threads) {
-  std::size_t bytes = threads * kAttentionScratch * sizeof(float) + softmax_bytes(program, max_tokens);
+  std::size_t bytes = threads * sizeof(AttentionScratch) + softmax_bytes(program, max_tokens);
   for (const Rope& rope : program.ropes) bytes += angle_bytes(rope, max_tokens);
   return bytes;
 }
@@ -46,7 +46,7 @@ PagedAttention::PagedAttention(const Program& program, const BackendOptions& opt
       kernels_(kernels),
       kv_kernels_(options.kv_type == KvType::F16 ? kernels.kv_f16 : kernels.kv_q8),
       pool_(pool),
-      scratch_(pool.size() * kAttentionScratch * sizeof(float)),
+      scratch_(pool.size() * sizeof(AttentionScratch)),
       softmax_states_(softmax_bytes(program, options.max_tokens)) {
   for (const Rope& rope : program.ropes) angles_.emplace_back(angle_bytes(rope, options.max_tokens));
 }
@@ -186,7 +186,7 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
         .begin = std::max(begin, reader.begin),
         .end = std::min(end, reader.end),
         .scale = op.scale,
-        .scratch = scratch_.as<float>() + thread * kAttentionScratch,
+        .scratch = scratch_.as<AttentionScratch>() + thread,
     });
   });
 }

@@ -46,9 +46,11 @@ struct Avx2 {
   static Floats to_floats(Ints values) { return _mm256_cvtepi32_ps(values); }
   static Ints round_to_ints(Floats values) { return _mm256_cvtps_epi32(values); }
   static Floats as_floats(Ints bits) { return _mm256_castsi256_ps(bits); }
+  static Ints as_ints(Floats values) { return _mm256_castps_si256(values); }
 
   static Ints splat(std::int32_t value) { return _mm256_set1_epi32(value); }
   static Ints load_bytes(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
+  static void store_bytes(void* to, Ints values) { _mm256_storeu_si256(static_cast<__m256i*>(to), values); }
   static Ints widen_bytes(const void* from) { return _mm256_cvtepi8_epi32(_mm_loadu_si64(from)); }
   static void narrow_to_bytes(void* to, Ints values) {
     const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
@@ -67,42 +69,73 @@ struct Avx2 {
     half = _mm_add_epi32(half, _mm_unpackhi_epi64(half, half));
     return _mm_cvtsi128_si32(half) + _mm_extract_epi32(half, 1);
   }
-  static Ints dot_pairs(Ints sum, Ints a, Ints b) { return add(sum, _mm256_madd_epi16(a, b)); }
+  // Holds a running sum in a register here. GCC would otherwise make all the products first, and spill them.
+  static Ints settle(Ints sum) {
+    asm("" : "+x"(sum));
+    return sum;
+  }
+  static Ints dot_pairs(Ints sum, Ints a, Ints b) { return settle(add(sum, _mm256_madd_epi16(a, b))); }
+  static void narrow_to_halves(void* to, Ints values) {
+    const Ints low = values & splat(0xFFFF);
+    _mm_storeu_si128(static_cast<__m128i*>(to),
+                     _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+  }
+  static Ints pair_up(Ints first, Ints second) { return _mm256_blend_epi16(first, shift_left(second, 16), 0xAA); }
+  static Ints dot_paired(Ints sum, Ints paired, Ints word) { return dot_pairs(sum, paired, word); }
 
   // AVX2 multiplies bytes into saturating 16-bit sums of two, so each width needs its own way to stay exact.
   template <int Bits>
   struct Dot {
+    static constexpr bool kSumsInHalves = Bits <= 4;
+    static constexpr bool kHasDoubleStep = Bits == 5 || Bits == 6;
+
     static Ints start(std::int32_t /*offset*/) { return _mm256_setzero_si256(); }
 
     static Ints step(Ints sum, Ints codes, Ints bytes) {
-      if constexpr (Bits == 4) {
+      if constexpr (kSumsInHalves) {
         // All eight steps fit in 16 bits: 8 * 2 * 15 * 127.
-        return _mm256_add_epi16(sum, _mm256_maddubs_epi16(codes, bytes));
+        return settle(_mm256_add_epi16(sum, _mm256_maddubs_epi16(codes, bytes)));
       } else if constexpr (Bits == 8) {
         // Even one step overflows, unless the zero point goes first and the sign moves to the other factor.
         const Ints centered = codes ^ _mm256_set1_epi8(-128);
-        return add(sum, widen(_mm256_maddubs_epi16(_mm256_abs_epi8(centered), _mm256_sign_epi8(bytes, centered))));
+        return add_wide(sum, _mm256_maddubs_epi16(_mm256_abs_epi8(centered), _mm256_sign_epi8(bytes, centered)));
       } else {
-        return add(sum, widen(_mm256_maddubs_epi16(codes, bytes)));
+        return add_wide(sum, _mm256_maddubs_epi16(codes, bytes));
       }
     }
 
-    static Ints finish(Ints sum, std::int32_t offset) {
-      return Bits == 8 ? sum : add(Bits == 4 ? widen(sum) : sum, splat(offset));
+    // Two steps fit in 16 bits: 2 * 2 * 63 * 127.
+    static Ints double_step(Ints sum, const Ints (&codes)[2], const Ints (&bytes)[2]) {
+      return add_wide(
+          sum, _mm256_add_epi16(_mm256_maddubs_epi16(codes[0], bytes[0]), _mm256_maddubs_epi16(codes[1], bytes[1])));
     }
 
-    static Ints widen(Ints pairs) { return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)); }
+    static Ints finish(Ints sum, std::int32_t offset) {
+      return Bits == 8 ? sum : kSumsInHalves ? add_wide(splat(offset), sum) : add(sum, splat(offset));
+    }
+
+    static Ints add_wide(Ints sum, Ints halves) { return dot_pairs(sum, halves, _mm256_set1_epi16(1)); }
   };
 };
 
 #if defined(__AVXVNNI__)
 struct AvxVnni : Avx2 {
-  static Ints dot_pairs(Ints sum, Ints a, Ints b) { return _mm256_dpwssd_avx_epi32(sum, a, b); }
+  static Ints dot_pairs(Ints sum, Ints a, Ints b) {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+  static Ints dot_paired(Ints sum, Ints paired, Ints word) { return dot_pairs(sum, paired, word); }
 
   template <int Bits>
   struct Dot {
+    static constexpr bool kSumsInHalves = false;
+    static constexpr bool kHasDoubleStep = false;
+
     static Ints start(std::int32_t offset) { return splat(offset); }
-    static Ints step(Ints sum, Ints codes, Ints bytes) { return _mm256_dpbusd_avx_epi32(sum, codes, bytes); }
+    static Ints step(Ints sum, Ints codes, Ints bytes) {
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(bytes));
+      return sum;
+    }
     static Ints finish(Ints sum, std::int32_t /*offset*/) { return sum; }
   };
 };

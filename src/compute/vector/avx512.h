@@ -41,9 +41,11 @@ struct Avx512 {
   static Floats to_floats(Ints values) { return _mm512_cvtepi32_ps(values); }
   static Ints round_to_ints(Floats values) { return _mm512_cvtps_epi32(values); }
   static Floats as_floats(Ints bits) { return _mm512_castsi512_ps(bits); }
+  static Ints as_ints(Floats values) { return _mm512_castps_si512(values); }
 
   static Ints splat(std::int32_t value) { return _mm512_set1_epi32(value); }
   static Ints load_bytes(const void* from) { return _mm512_loadu_si512(from); }
+  static void store_bytes(void* to, Ints values) { _mm512_storeu_si512(to, values); }
   // One signed byte to each lane, and back.
   static Ints widen_bytes(const void* from) {
     return _mm512_cvtepi8_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from)));
@@ -63,14 +65,34 @@ struct Avx512 {
   }
   static std::int32_t sum_lanes(Ints values) { return _mm512_reduce_add_epi32(values); }
   // sum + the dot product of each lane's two signed 16-bit halves.
-  static Ints dot_pairs(Ints sum, Ints a, Ints b) { return _mm512_dpwssd_epi32(sum, a, b); }
+  // With the intrinsics for this and Dot::step, GCC keeps each sum twice, as two vector types, and spills them.
+  static Ints dot_pairs(Ints sum, Ints a, Ints b) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+  // The low 16 bits of each lane, stored in order, or beside those of another vector for dot_paired.
+  static void narrow_to_halves(void* to, Ints values) {
+    _mm256_storeu_si256(static_cast<__m256i*>(to), _mm512_cvtepi32_epi16(values));
+  }
+  static Ints pair_up(Ints first, Ints second) {
+    const Ints low_halves = _mm512_set4_epi32(0x0D0C0000, 0x09080000, 0x05040000, 0x01000000);
+    return _mm512_mask_shuffle_epi8(first, 0xCCCCCCCCCCCCCCCC, second, low_halves);
+  }
+  // dot_pairs of what pair_up made with one word in every lane.
+  static Ints dot_paired(Ints sum, Ints paired, Ints word) { return dot_pairs(sum, paired, word); }
 
   // An exact dot product, in each lane, of up to 32 unsigned codes of `Bits` bits with signed bytes, four at a time.
   // `offset` is added to it, and is the term that takes the codes' zero point out.
   template <int Bits>
   struct Dot {
+    static constexpr bool kSumsInHalves = false;   // Until finish, a lane's sum is that of its two 16-bit halves.
+    static constexpr bool kHasDoubleStep = false;  // Two steps at once are cheaper than one after the other.
+
     static Ints start(std::int32_t offset) { return splat(offset); }
-    static Ints step(Ints sum, Ints codes, Ints bytes) { return _mm512_dpbusd_epi32(sum, codes, bytes); }
+    static Ints step(Ints sum, Ints codes, Ints bytes) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(bytes));
+      return sum;
+    }
     static Ints finish(Ints sum, std::int32_t /*offset*/) { return sum; }
   };
 };

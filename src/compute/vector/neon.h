@@ -36,10 +36,14 @@ struct Neon {
   static Floats to_floats(Ints values) { return vcvtq_f32_s32(values); }
   static Ints round_to_ints(Floats values) { return vcvtnq_s32_f32(values); }
   static Floats as_floats(Ints bits) { return vreinterpretq_f32_s32(bits); }
+  static Ints as_ints(Floats values) { return vreinterpretq_s32_f32(values); }
 
   static Ints splat(std::int32_t value) { return vdupq_n_s32(value); }
   static Ints load_bytes(const void* from) {
     return vreinterpretq_s32_u8(vld1q_u8(static_cast<const std::uint8_t*>(from)));
+  }
+  static void store_bytes(void* to, Ints values) {
+    vst1q_u8(static_cast<std::uint8_t*>(to), vreinterpretq_u8_s32(values));
   }
   static Ints widen_bytes(const void* from) {
     std::uint32_t word = 0;
@@ -66,10 +70,23 @@ struct Neon {
     const int16x8_t y = vreinterpretq_s16_s32(b);
     return add(sum, vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
   }
+  static void narrow_to_halves(void* to, Ints values) { vst1_s16(static_cast<std::int16_t*>(to), vmovn_s32(values)); }
+  // The first vector's halves come first, since a widening multiply takes one half of a register.
+  static Ints pair_up(Ints first, Ints second) {
+    return vreinterpretq_s32_s16(vuzp1q_s16(vreinterpretq_s16_s32(first), vreinterpretq_s16_s32(second)));
+  }
+  static Ints dot_paired(Ints sum, Ints paired, Ints word) {
+    const int16x8_t halves = vreinterpretq_s16_s32(paired);
+    const int16x8_t factors = vreinterpretq_s16_s32(word);
+    return vmlal_high_laneq_s16(vmlal_laneq_s16(sum, vget_low_s16(halves), factors, 0), halves, factors, 1);
+  }
 
   // Both factors are signed. Narrow codes already are, and 8-bit ones lose their zero point on the way.
   template <int Bits>
   struct Dot {
+    static constexpr bool kSumsInHalves = false;
+    static constexpr bool kHasDoubleStep = false;
+
     static Ints start(std::int32_t offset) { return splat(Bits == 8 ? 0 : offset); }
     static Ints step(Ints sum, Ints codes, Ints bytes) {
       return vdotq_s32(sum, as_signed(codes), vreinterpretq_s8_s32(bytes));

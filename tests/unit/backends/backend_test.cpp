@@ -188,7 +188,7 @@ TEST(Backend, CountsEachOpsWork) {
     EXPECT_EQ(work(Logits{}).operations, 2 * 2 * 75 * 72);
     EXPECT_EQ(work(Attention{}).operations, (4 * 10 + 35 + 33) * 4 * 96);
     // The shared page counts once: nine of its positions in the window, and all of them in the second layer.
-    EXPECT_EQ(work(Attention{}).bytes, (9 + 4 + 32 + 4) * 2 * 32 * 2);
+    EXPECT_EQ(work(Attention{}).bytes, (9 + 4 + 32 + 4) * backend->page_bytes() / kPageTokens / 2);
     EXPECT_GT(work(Attention{}).seconds, 0);
   }
 }

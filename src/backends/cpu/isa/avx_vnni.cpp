@@ -9,6 +9,7 @@ namespace tickwise::cpu {
 Kernels avx_vnni_kernels() {
   Kernels kernels = avx2_kernels();
   set_quantized_products<vector::AvxVnni>(kernels);
+  set_attention<vector::AvxVnni>(kernels);
   return kernels;
 }
 

@@ -1,195 +1,264 @@
 #pragma once
 
-#include "backends/cpu/kernels/kv.h"
+#include "backends/cpu/kernels/integer_span.h"
 
-// Paged attention. A tile of rows shares each load of a key or a value. Whatever the tile, a row's scores are summed
-// in the order of the dimensions and its values in the order of the positions, so its bits do not depend on its
-// neighbours. Masked positions are skipped: their slots may hold anything.
+// Paged attention. A tile of rows shares each load of a key or a value. Products are exact integers, and a row's floats
+// go through the same operations in any tile, so its bits do not depend on its neighbours. A masked slot may hold
+// anything: its score is replaced, and its value meets an integer weight of 0.
 namespace tickwise::cpu {
 
-// One span for a tile of `Rows` rows.
-template <class V, class Kv, int Rows>
-class SpanFold {
+// Scores are kept in units of ln 2, for exp2.
+inline constexpr float kLog2E = 1.44269504F;
+
+// One span's softmax for a tile of rows, and its part in their fold.
+template <class V>
+class SpanSoftmax {
  public:
-  // `queries` is [head_size][kTileTokens], already scaled. `start` is the span's first position.
-  SpanFold(const AttentionTask& task, const AttentionRow* rows, const float* queries, int start)
-      : task_(task), rows_(rows), queries_(queries), start_(start) {
-    TICKWISE_EACH(r, Rows) {
-      begin_[r] = within(rows[r].begin - start, 0, kSpanTokens);
-      end_[r] = within(rows[r].end - start, 0, kSpanTokens);
-      all_begin_ = begin_[r] > all_begin_ ? begin_[r] : all_begin_;
-      all_end_ = end_[r] < all_end_ ? end_[r] : all_end_;
-      if (begin_[r] == end_[r]) continue;
-      any_begin_ = begin_[r] < any_begin_ ? begin_[r] : any_begin_;
-      any_end_ = end_[r] > any_end_ ? end_[r] : any_end_;
+  // `start` is the span's first position.
+  SpanSoftmax(const AttentionTask& task, int first_row, int rows, int start)
+      : task_(task), rows_(task.rows + first_row), first_row_(first_row), row_count_(rows), start_(start) {
+    for (int r = 0; r < rows; ++r) {
+      row_begin_[r] = within_span(rows_[r].begin - start);
+      row_end_[r] = within_span(rows_[r].end - start);
+      whole_ = whole_ && row_end_[r] - row_begin_[r] == kSpanTokens;
+      if (is_empty(r)) continue;
+      begin = row_begin_[r] < begin ? row_begin_[r] : begin;
+      end = row_end_[r] > end ? row_end_[r] : end;
+    }
+    begin = begin / kPageTokens * kPageTokens;
+  }
+
+  // Turns `scores` into `weights`, and moves the rows' states past this span.
+  [[gnu::noinline]] void weigh(const SpanScales& scales) {
+    whole_ ? weigh_rows<false>(scales) : weigh_rows<true>(scales);
+  }
+
+  // Adds some dimensions of a row's weighted values to its output.
+  template <int Vectors>
+  [[gnu::always_inline]] void merge(int r, int dimension, const typename V::Ints (&sums)[Vectors]) const {
+    if (is_empty(r)) return;
+    float* output = rows_[r].output + dimension;
+    const Floats new_factor = V::splat(new_factor_[r]);
+    const Floats old_factor = V::splat(old_factor_[r]);
+    const bool is_first = starts_here(r);
+    TICKWISE_EACH(v, Vectors) {
+      const Floats added = V::to_floats(sums[v]) * new_factor;
+      V::store(output + v * V::kLanes, is_first ? added : V::fma(V::load(output + v * V::kLanes), old_factor, added));
     }
   }
 
-  void run() {
-    if (any_begin_ >= any_end_) return;
-    // With one row, more vectors at a time keep enough sums in flight to hide their latency.
-    constexpr int kWide = Rows <= 2 ? 4 : 2;
-    constexpr int kKeyVectors = kWide * V::kLanes > kPageTokens ? 2 : kWide;
-    constexpr int kKeySlots = kKeyVectors * V::kLanes;
-    for (int at = any_begin_ / kKeySlots * kKeySlots; at < any_end_; at += kKeySlots) score<kKeyVectors>(at);
-    for (int r = 0; r < Rows; ++r) {
-      if (begin_[r] < end_[r]) weigh(r);
-    }
-    const int head_size = task_.head.head_size;
-    int dimension = 0;
-    for (; dimension + kWide * V::kLanes <= head_size; dimension += kWide * V::kLanes) mix<kWide>(dimension);
-    for (; dimension < head_size; dimension += V::kLanes) mix<1>(dimension);
-  }
+  static constexpr int kRows = vector::kLargestTile<V>;
+  alignas(64) float scores[kRows][kSpanTokens];  // Still to be multiplied by the query's scale.
+  alignas(64) std::int16_t weights[kRows][kSpanTokens];
+  // The offsets into the span that any row attends to, from the start of a page.
+  int begin = kSpanTokens;
+  int end = 0;
 
  private:
   using Floats = typename V::Floats;
 
-  static int within(int value, int lowest, int highest) {
-    return value < lowest ? lowest : value > highest ? highest : value;
-  }
-
-  const std::byte* keys_at(int offset) const {
-    return keys_of<V>(task_.head, task_.pages[(start_ + offset) / kPageTokens]);
-  }
-
-  // Fills weights_ with q . k for the positions from offset `at` on, and fetches their page's values meanwhile.
-  template <int Vectors>
-  void score(int at) {
-    const std::byte* keys = keys_at(at);
-    const std::byte* values = keys + task_.head.half_bytes;
-    const int head_size = task_.head.head_size;
-    const int slot = at % kPageTokens;
-    Floats sums[Rows][Vectors];
-    TICKWISE_EACH(r, Rows)
-      TICKWISE_EACH(v, Vectors) sums[r][v] = V::splat(0.0F);
-    for (std::ptrdiff_t dimension = 0; dimension < head_size; ++dimension) {
-      __builtin_prefetch(values + dimension * kPageTokens * Kv::kValueBytes);
-      Floats key[Vectors];
-      TICKWISE_EACH(v, Vectors) key[v] = Kv::key(keys, head_size, dimension, slot + v * V::kLanes);
-      TICKWISE_EACH(r, Rows) {
-        const Floats query = V::splat(queries_[dimension * kTileTokens + r]);
-        TICKWISE_EACH(v, Vectors) sums[r][v] = V::fma(query, key[v], sums[r][v]);
-      }
-    }
-    TICKWISE_EACH(r, Rows)
-      TICKWISE_EACH(v, Vectors) V::store(weights_[r] + at + v * V::kLanes, sums[r][v]);
-  }
-
-  // Turns a row's scores into exp(score - the span's max), and merges the span's max and sum into the row's.
-  void weigh(int r) {
-    constexpr float kMasked = -__builtin_inff();
-    float* weights = weights_[r];
-    const int first = begin_[r] / V::kLanes * V::kLanes;
-    const int end = end_[r];
-    for (int at = first; at < begin_[r]; ++at) weights[at] = kMasked;
-    for (int at = end; at % V::kLanes != 0; ++at) weights[at] = kMasked;
-    Floats largest = V::splat(kMasked);
-    for (int at = first; at < end; at += V::kLanes) largest = V::max(largest, V::load(weights + at));
-    const float span_max = V::max_lane(largest);
-    Floats total = V::splat(0.0F);
-    for (int at = first; at < end; at += V::kLanes) {
-      const Floats weight = vector::exp<V>(V::load(weights + at) - span_max);
-      V::store(weights + at, weight);
-      total += weight;
-    }
-    SoftmaxState& state = *rows_[r].state;
-    if (starts_here(r)) state = {span_max, 0};
-    // The side with the larger max keeps a factor of exactly 1.
-    const bool grows = span_max > state.max;
-    const float shrink = vector::exp<V>(V::splat(grows ? state.max - span_max : span_max - state.max))[0];
-    old_factor_[r] = grows ? shrink : 1;
-    new_factor_[r] = grows ? 1 : shrink;
-    state = {grows ? span_max : state.max, state.sum * old_factor_[r] + V::sum_lanes(total) * new_factor_[r]};
-  }
-
-  // Sums the weighted values of some dimensions, and merges them into the rows' outputs.
-  template <int Vectors>
-  void mix(int dimension) {
-    Floats sums[Rows][Vectors];
-    TICKWISE_EACH(r, Rows)
-      TICKWISE_EACH(v, Vectors) sums[r][v] = V::splat(0.0F);
-    for (int page = any_begin_ / kPageTokens * kPageTokens; page < any_end_; page += kPageTokens) {
-      const int begin = within(any_begin_, page, page + kPageTokens);
-      const int end = within(any_end_, page, page + kPageTokens);
-      if (all_begin_ <= begin && end <= all_end_) {
-        add_values<false>(page, begin, end, dimension, sums);
-      } else {
-        add_values<true>(page, begin, end, dimension, sums);
-      }
-    }
-    TICKWISE_EACH(r, Rows) {
-      if (begin_[r] == end_[r]) continue;
-      TICKWISE_EACH(v, Vectors) {
-        float* output = rows_[r].output + dimension + v * V::kLanes;
-        Floats merged = sums[r][v];
-        if (!starts_here(r)) merged = V::fma(V::load(output), V::splat(old_factor_[r]), merged * new_factor_[r]);
-        V::store(output, rows_[r].end <= start_ + kSpanTokens ? merged * (1 / rows_[r].state->sum) : merged);
-      }
-    }
-  }
-
-  // Offsets [begin, end) of the page at offset `page`. Fetches the keys of the same page of the next span meanwhile.
-  template <bool Masked, int Vectors>
-  [[gnu::always_inline]] void add_values(int page, int begin, int end, int dimension,
-                                         Floats (&sums)[Rows][Vectors]) const {
-    const int head_size = task_.head.head_size;
-    const std::byte* values = keys_at(page) + task_.head.half_bytes;
-    const std::byte* upcoming = start_ + page + kSpanTokens < task_.end ? keys_at(page + kSpanTokens) : values;
-    for (std::ptrdiff_t at = begin; at < end; ++at) {
-      const std::byte* ahead = upcoming + ((at - page) * head_size + dimension) * Kv::kValueBytes;
-      TICKWISE_EACH(line, (Vectors * V::kLanes * Kv::kValueBytes + 63) / 64) __builtin_prefetch(ahead + 64 * line);
-      Floats value[Vectors];
-      TICKWISE_EACH(v, Vectors) value[v] = Kv::value(values, head_size, at - page, dimension + v * V::kLanes);
-      TICKWISE_EACH(r, Rows) {
-        if (Masked && (at < begin_[r] || at >= end_[r])) continue;
-        const Floats weight = V::splat(weights_[r][at]);
-        TICKWISE_EACH(v, Vectors) sums[r][v] = V::fma(weight, value[v], sums[r][v]);
-      }
-    }
-  }
-
+  static int within_span(int offset) { return offset < 0 ? 0 : offset > kSpanTokens ? kSpanTokens : offset; }
+  bool is_empty(int r) const { return row_begin_[r] == row_end_[r]; }
   bool starts_here(int r) const { return rows_[r].begin >= start_; }
 
-  alignas(64) float weights_[Rows][kSpanTokens];
+  template <bool Masked, class Action>
+  [[gnu::always_inline]] void for_each_vector(const Action& action) const {
+    if constexpr (Masked) {
+      for (int at = begin; at < end; at += V::kLanes) action(at);
+    } else {
+      _Pragma("GCC unroll 8") for (int at = 0; at < kSpanTokens; at += V::kLanes) action(at);
+    }
+  }
+
+  // `values` in the lanes that the row attends to, and `otherwise` in the rest.
+  template <bool Masked>
+  [[gnu::always_inline]] Floats mask(int r, int at, Floats values, float otherwise) const {
+    if constexpr (!Masked) return values;
+    static constexpr float kLane[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const auto before = [&](int offset, Floats then, Floats after) {
+      return V::if_less(V::load(kLane), V::splat(static_cast<float>(offset - at)), then, after);
+    };
+    return before(row_begin_[r], V::splat(otherwise), before(row_end_[r], values, V::splat(otherwise)));
+  }
+
+  // Each stage goes through all the rows, so that their long chains of dependent operations overlap.
+  template <bool Masked>
+  [[gnu::always_inline]] void weigh_rows(const SpanScales& scales) {
+    // A smaller weight changes no sum, and its square could be a slow subnormal.
+    constexpr float kLeastExponent = -26;
+    float units[kRows];
+    float largest[kRows];
+    float total[kRows];
+    float norm[kRows];
+    for (int r = 0; r < row_count_; ++r) {
+      units[r] = task_.softcap > 0 ? cap_scores(r) : task_.scratch->query_scales[first_row_ + r] * kLog2E;
+      Floats most = V::splat(-__builtin_inff());
+      for_each_vector<Masked>(
+          [&](int at) { most = V::max(most, mask<Masked>(r, at, V::load(scores[r] + at), -__builtin_inff())); });
+      largest[r] = V::max_lane(most);
+    }
+    for (int r = 0; r < row_count_; ++r) {
+      const Floats unit = V::splat(units[r]);
+      const Floats most = V::splat(largest[r]);
+      Floats sum = V::splat(0.0F);
+      Floats squares = V::splat(0.0F);
+      for_each_vector<Masked>([&](int at) {
+        const Floats exponent = (V::load(scores[r] + at) - most) * unit;
+        const Floats share = vector::quick_exp2<V>(V::max(V::splat(kLeastExponent), exponent));
+        const Floats weight = mask<Masked>(r, at, share * V::load(scales.value_scales + at), 0);
+        V::store(scores[r] + at, weight);
+        sum += mask<Masked>(r, at, share, 0);
+        squares = V::fma(weight, weight, squares);
+      });
+      total[r] = V::sum_lanes(sum);
+      norm[r] = V::sum_lanes(squares);
+    }
+    for (int r = 0; r < row_count_; ++r) {
+      if (!is_empty(r)) advance(r, largest[r] * units[r], total[r], __builtin_sqrtf(norm[r]) * (1 / kWeightNorm));
+    }
+    for (int r = 0; r < row_count_; ++r) {
+      const Floats factor = V::splat(is_empty(r) ? 0 : weight_factor_[r]);
+      for_each_vector<Masked>([&](int at) {
+        V::narrow_to_halves(weights[r] + at, vector::scale_to_halves<V>(V::load(scores[r] + at), factor));
+      });
+    }
+  }
+
+  // Replaces a row's scores by their tanh, and returns what those are to be multiplied by.
+  float cap_scores(int r) {
+    const float twice = 2 * task_.scratch->query_scales[first_row_ + r] / task_.softcap;
+    for_each_vector<true>(
+        [&](int at) { V::store(scores[r] + at, 1 - 2 / (vector::exp<V>(V::load(scores[r] + at) * twice) + 1)); });
+    return task_.softcap * kLog2E;
+  }
+
+  // Merges the span's max and sum into the row's, and works out what the outputs are multiplied by.
+  [[gnu::always_inline]] void advance(int r, float span_max, float span_sum, float weight_scale) {
+    constexpr float kLeastExponent = -64;
+    const AttentionRow& row = rows_[r];
+    const float sink_sum = row.sink > -__builtin_inff() ? 1 : 0;
+    const SoftmaxState old = starts_here(r) ? SoftmaxState{row.sink * kLog2E, sink_sum} : *row.state;
+    // The side with the larger max keeps a factor of exactly 1.
+    const float rise = span_max - old.max;
+    const float shrink = vector::quick_exp2<V>(V::max(V::splat(kLeastExponent), -V::abs(V::splat(rise))))[0];
+    const float old_factor = rise > 0 ? shrink : 1;
+    const float new_factor = rise > 0 ? 1 : shrink;
+    const float sum = old.sum * old_factor + span_sum * new_factor;
+    *row.state = {rise > 0 ? span_max : old.max, sum};
+    const float closing = row.end <= start_ + kSpanTokens ? 1 / sum : 1;
+    weight_factor_[r] = 1 / weight_scale;
+    old_factor_[r] = old_factor * closing;
+    new_factor_[r] = new_factor * closing * weight_scale;
+  }
+
   const AttentionTask& task_;
   const AttentionRow* rows_;
-  const float* queries_;
+  int first_row_;
+  int row_count_;
   int start_;
-  // Offsets into the span: what each row attends to, what any row does, and what all do.
-  int begin_[Rows];
-  int end_[Rows];
-  int any_begin_ = kSpanTokens;
-  int any_end_ = 0;
-  int all_begin_ = 0;
-  int all_end_ = kSpanTokens;
-  float old_factor_[Rows];
-  float new_factor_[Rows];
+  bool whole_ = true;  // Every row attends to all of the span.
+  int row_begin_[kRows];
+  int row_end_[kRows];
+  float weight_factor_[kRows];
+  float old_factor_[kRows];
+  float new_factor_[kRows];
 };
 
-template <class V, class Kv, int Rows>
-[[gnu::noinline]] void fold_span(const AttentionTask& task, int first_row, int start) {
-  const float* queries =
-      task.scratch + first_row / kTileTokens * kTileTokens * task.head.head_size + first_row % kTileTokens;
-  SpanFold<V, Kv, Rows>(task, task.rows + first_row, queries, start).run();
+// The scores of `Vectors` vectors of positions from offset `at` on.
+template <class V, int Rows, int Vectors, class Span>
+[[gnu::always_inline]] inline void score_keys(const AttentionTask& task, const Span& span, int first_row, int at,
+                                              SpanSoftmax<V>& softmax) {
+  const int slot = at % kPageTokens;
+  const auto page = span.page(at - slot);
+  const auto* queries = task.scratch->queries + first_row;
+  typename V::Ints sums[Rows][Vectors];
+  TICKWISE_EACH(r, Rows)
+    TICKWISE_EACH(v, Vectors) sums[r][v] = V::splat(0);
+  for (std::ptrdiff_t dimension = 0; dimension < page.head_size; dimension += 2) {
+    typename V::Ints keys[Vectors];
+    TICKWISE_EACH(v, Vectors) keys[v] = page.keys(dimension, slot + v * V::kLanes);
+    TICKWISE_EACH(r, Rows) {
+      const auto query = vector::splat_word<V>(queries[r] + dimension);
+      TICKWISE_EACH(v, Vectors) sums[r][v] = V::dot_paired(sums[r][v], keys[v], query);
+    }
+  }
+  TICKWISE_EACH(v, Vectors) {
+    const auto scales = V::load(span.scales.key_scales + at + v * V::kLanes);
+    TICKWISE_EACH(r, Rows) V::store(softmax.scores[r] + at + v * V::kLanes, V::to_floats(sums[r][v]) * scales);
+  }
+}
+
+// Sums the weighted values of `Vectors` vectors of dimensions, and merges them into the rows' outputs.
+template <class V, int Rows, int Vectors, class Span>
+[[gnu::always_inline]] inline void mix_values(const Span& span, int dimension, const SpanSoftmax<V>& softmax) {
+  typename V::Ints sums[Rows][Vectors];
+  TICKWISE_EACH(r, Rows)
+    TICKWISE_EACH(v, Vectors) sums[r][v] = V::splat(0);
+  for (int offset = softmax.begin; offset < softmax.end; offset += kPageTokens) {
+    const auto page = span.page(offset);
+    const int slots = softmax.end - offset < kPageTokens ? softmax.end - offset : kPageTokens;
+    for (std::ptrdiff_t slot = 0; slot < slots; slot += 2) {
+      typename V::Ints values[Vectors];
+      TICKWISE_EACH(v, Vectors) values[v] = page.values(slot, dimension + v * V::kLanes);
+      TICKWISE_EACH(r, Rows) {
+        const auto weights = vector::splat_word<V>(softmax.weights[r] + offset + slot);
+        TICKWISE_EACH(v, Vectors) sums[r][v] = V::dot_paired(sums[r][v], values[v], weights);
+      }
+    }
+  }
+  TICKWISE_EACH(r, Rows) softmax.merge(r, dimension, sums[r]);
+}
+
+// One span for a tile of `Rows` rows.
+template <class V, int Rows, class Span>
+[[gnu::noinline]] void fold_tile(const AttentionTask& task, const Span& span, int first_row, int start) {
+  SpanSoftmax<V> softmax(task, first_row, Rows, start);
+  if (softmax.begin >= softmax.end) return;
+  // With few rows, more vectors at a time keep enough sums in flight to hide their latency.
+  constexpr int kWide = Rows <= 2 ? 4 : 2;
+  constexpr int kKeyVectors = kWide * V::kLanes > kPageTokens ? 2 : kWide;
+  for (int at = softmax.begin; at < softmax.end; at += kKeyVectors * V::kLanes)
+    score_keys<V, Rows, kKeyVectors>(task, span, first_row, at, softmax);
+  softmax.weigh(span.scales);
+  const int head_size = task.head.head_size;
+  int dimension = 0;
+  for (; dimension + kWide * V::kLanes <= head_size; dimension += kWide * V::kLanes)
+    mix_values<V, Rows, kWide>(span, dimension, softmax);
+  for (; dimension < head_size; dimension += V::kLanes) mix_values<V, Rows, 1>(span, dimension, softmax);
+}
+
+template <class V, class Span>
+void fold_span(const AttentionTask& task, const Span& span, int start) {
+  for (int row = 0, count = 0; row < task.row_count; row += count) {
+    count = vector::tile_size<V>(task.row_count - row);
+    const auto fold = count == 1   ? fold_tile<V, 1, Span>
+                      : count == 2 ? fold_tile<V, 2, Span>
+                      : count == 3 ? fold_tile<V, 3, Span>
+                      : count == 4 ? fold_tile<V, 4, Span>
+                                   : fold_tile<V, vector::kLargestTile<V>, Span>;
+    fold(task, span, row, start);
+  }
 }
 
 template <class V, class Kv>
 void attend(const AttentionTask& task) {
   const int head_size = task.head.head_size;
   for (int row = 0; row < task.row_count; ++row) {
-    float* queries = task.scratch + row / kTileTokens * kTileTokens * head_size + row % kTileTokens;
-    for (int i = 0; i < head_size; ++i) queries[i * kTileTokens] = task.rows[row].query[i] * task.scale;
+    const float* query = task.rows[row].query;
+    const float factor = integer_factor<V>(query, head_size, kLargestInteger, kQueryKeyNorm, __FLT_MAX__);
+    task.scratch->query_scales[row] = task.scale / factor;
+    for (int i = 0; i < head_size; i += V::kLanes) {
+      V::narrow_to_halves(task.scratch->queries[row] + i,
+                          vector::scale_to_halves<V>(V::load(query + i), V::splat(factor)));
+    }
   }
   // Spans are the outer loop, so that one stays in the first-level cache for all the rows.
   for (int start = task.begin / kSpanTokens * kSpanTokens; start < task.end; start += kSpanTokens) {
-    for (int row = 0, count = 0; row < task.row_count; row += count) {
-      count = vector::tile_size<V>(task.row_count - row);
-      const auto fold = count == 1   ? fold_span<V, Kv, 1>
-                        : count == 2 ? fold_span<V, Kv, 2>
-                        : count == 3 ? fold_span<V, Kv, 3>
-                        : count == 4 ? fold_span<V, Kv, 4>
-                                     : fold_span<V, Kv, vector::kLargestTile<V>>;
-      fold(task, row, start);
+    const CachedSpan<V, Kv> cached(task, start);
+    if (task.row_count <= vector::kLargestTile<V>) {
+      fold_span<V>(task, cached, start);
+    } else {
+      fold_span<V>(task, StagedSpan<V>(task, cached), start);
     }
   }
 }

@@ -43,6 +43,9 @@ inline constexpr int kKvGroup = 32;
 
 // One KV head's part of a page: keys as [head_size][kPageTokens], so that a lane is a position, then values as
 // [kPageTokens][head_size]. A Q8_0 cache follows each with its scales, as [groups][kPageTokens].
+// Last come the factors that bring each position's key and value into the range of attention's 16-bit integers: a word
+// for each position, with the key's BF16 factor in its high half and the value's in its low half.
+inline constexpr std::size_t kKvFactorBytes = kPageTokens * sizeof(std::uint32_t);
 struct KvHead {
   std::byte* pool;  // The head's keys in page 0.
   std::size_t page_stride;
@@ -51,7 +54,7 @@ struct KvHead {
 };
 
 struct SoftmaxState {
-  float max;
+  float max;  // In units of ln 2.
   float sum;
 };
 
@@ -62,6 +65,15 @@ struct AttentionRow {
   SoftmaxState* state;
   int begin;  // It attends to positions [begin, end).
   int end;
+  float sink = -__builtin_inff();  // A logit that joins only the softmax's sum.
+};
+
+// One thread's.
+struct alignas(64) AttentionScratch {
+  // The padding keeps the rows in different cache sets.
+  std::int16_t queries[kMaxAttentionRows][kMaxHeadSize + 32];
+  float query_scales[kMaxAttentionRows];
+  std::int16_t span[2 * kSpanTokens * kMaxHeadSize];
 };
 
 // Folds positions [begin, end) into rows that all find them in the same pages. The bounds are multiples of
@@ -74,10 +86,9 @@ struct AttentionTask {
   int begin;
   int end;
   float scale;
-  float* scratch;  // kAttentionScratch floats.
+  AttentionScratch* scratch;
+  float softcap = 0;  // Scores become softcap * tanh(score / softcap), unless it is 0.
 };
-
-inline constexpr std::size_t kAttentionScratch = std::size_t{kMaxAttentionRows} * kMaxHeadSize;
 
 struct KvKernels {
   void (*write)(const KvHead& head, PageId page, int slot, const float* key, const float* value);

@@ -14,6 +14,7 @@ template <class V>
 template <class V>
 struct KvF16 {
   static constexpr int kValueBytes = 2;
+  static constexpr float kLargest = 65504;
 
   static void write(const KvHead& head, PageId page, int slot, const float* key, const float* value) {
     auto* keys = reinterpret_cast<std::uint16_t*>(keys_of<V>(head, page));
@@ -40,6 +41,7 @@ struct KvF16 {
 template <class V>
 struct KvQ8 {
   static constexpr int kValueBytes = 1;
+  static constexpr float kLargest = 127 * 65504.0F;
 
   static void write(const KvHead& head, PageId page, int slot, const float* key, const float* value) {
     std::byte* keys = keys_of<V>(head, page);

@@ -66,7 +66,23 @@ template <class V, class T, int Panels, int Tokens, class Input>
     TICKWISE_EACH(p, Panels) Dot::end(dots[p][2 * t], dots[p][2 * t + 1]);
 }
 
-// The exact integer dot products of one group.
+// The steps of dot_group, where two steps' products are added before they are widened.
+template <class V, class T, int Panels, int Tokens, class Input>
+[[gnu::always_inline]] inline void add_double_steps(const T& tile, int group, int row, const Input* input,
+                                                    typename V::Ints (&dots)[Panels][Tokens]) {
+  TICKWISE_EACH(pair, T::kGroupSteps / 2) {
+    typename V::Ints codes[Panels][2];
+    TICKWISE_EACH(p, Panels)
+      TICKWISE_EACH(i, 2) codes[p][i] = load_codes<V, T>(tile.groups[group], 2 * pair + i, row + p * V::kLanes);
+    TICKWISE_EACH(t, Tokens) {
+      const std::int8_t* first = input[t].codes + 4 * (group * T::kGroupSteps + 2 * pair);
+      const typename V::Ints bytes[] = {vector::splat_word<V>(first), vector::splat_word<V>(first + 4)};
+      TICKWISE_EACH(p, Panels) dots[p][t] = V::template Dot<T::kBits>::double_step(dots[p][t], codes[p], bytes);
+    }
+  }
+}
+
+// The exact integer dot products of one group, before Dot::finish.
 template <class V, class T, int Panels, int Tokens, class Input>
 [[gnu::always_inline]] inline void dot_group(const T& tile, int group, int row, const Input* input,
                                              typename V::Ints (&dots)[Panels][Tokens]) {
@@ -74,6 +90,7 @@ template <class V, class T, int Panels, int Tokens, class Input>
   TICKWISE_EACH(t, Tokens)
     TICKWISE_EACH(p, Panels) dots[p][t] = Dot::start(zero_point_offset<T>(input[t], group));
   if constexpr (V::kHasPairDot && Tokens % 2 == 0) return add_step_pairs<V>(tile, group, row, input, dots);
+  if constexpr (Dot::kHasDoubleStep) return add_double_steps<V>(tile, group, row, input, dots);
   TICKWISE_EACH(step, T::kGroupSteps) {
     typename V::Ints codes[Panels];
     TICKWISE_EACH(p, Panels) codes[p] = load_codes<V, T>(tile.groups[group], step, row + p * V::kLanes);
@@ -82,8 +99,6 @@ template <class V, class T, int Panels, int Tokens, class Input>
       TICKWISE_EACH(p, Panels) dots[p][t] = Dot::step(dots[p][t], codes[p], bytes);
     }
   }
-  TICKWISE_EACH(t, Tokens)
-    TICKWISE_EACH(p, Panels) dots[p][t] = Dot::finish(dots[p][t], zero_point_offset<T>(input[t], group));
 }
 
 // Sums stay in integers to the end of the block, and then take one float step.
@@ -91,11 +106,14 @@ template <class V, class T, int Panels, int Tokens, class Input>
 [[gnu::always_inline]] inline void add_quantized_tile(const T& tile, int row, const Input* input,
                                                       Prefetcher<V>& prefetcher,
                                                       typename V::Floats (&sums)[Panels][Tokens]) {
+  using Dot = typename V::template Dot<T::kBits>;
   typename V::Ints totals[Panels][Tokens];
   constexpr std::size_t kGroupBytes = sizeof(typename T::Group);
   if constexpr (T::kGroups == 1) {
     prefetcher.template touch<sizeof(T)>();
     dot_group<V, T>(tile, 0, row, input, totals);
+    TICKWISE_EACH(t, Tokens)
+      TICKWISE_EACH(p, Panels) totals[p][t] = Dot::finish(totals[p][t], zero_point_offset<T>(input[t], 0));
   } else {
     TICKWISE_EACH(p, Panels)
       TICKWISE_EACH(t, Tokens) totals[p][t] = V::splat(0);
@@ -105,7 +123,14 @@ template <class V, class T, int Panels, int Tokens, class Input>
       dot_group<V, T>(tile, group, row, input, dots);
       TICKWISE_EACH(p, Panels) {
         const auto scale = V::widen_bytes(tile.scales.at[group] + row + p * V::kLanes);
-        TICKWISE_EACH(t, Tokens) totals[p][t] = V::add(totals[p][t], V::multiply(dots[p][t], scale));
+        TICKWISE_EACH(t, Tokens) {
+          if constexpr (T::kHasMinimum && Dot::kSumsInHalves) {
+            totals[p][t] = V::dot_pairs(totals[p][t], dots[p][t], V::pair_up(scale, scale));
+          } else {
+            const auto dot = Dot::finish(dots[p][t], zero_point_offset<T>(input[t], group));
+            totals[p][t] = V::add(totals[p][t], V::multiply(dot, scale));
+          }
+        }
       }
     }
     prefetcher.template touch<sizeof(T) - T::kGroups * kGroupBytes>();

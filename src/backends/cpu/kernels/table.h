@@ -26,6 +26,12 @@ void set_quantized_products(Kernels& kernels) {
 }
 
 template <class V>
+void set_attention(Kernels& kernels) {
+  kernels.kv_f16 = {write_to_cache<V, KvF16<V>>, attend<V, KvF16<V>>};
+  kernels.kv_q8 = {write_to_cache<V, KvQ8<V>>, attend<V, KvQ8<V>>};
+}
+
+template <class V>
 Kernels make_kernels() {
   Kernels kernels{};
   set_forms<V, InputForm::F32>(kernels);
@@ -34,8 +40,7 @@ Kernels make_kernels() {
   kernels.rms_norm = rms_norm<V>;
   kernels.rotate_halves = rotate<V, false>;
   kernels.rotate_adjacent = rotate<V, true>;
-  kernels.kv_f16 = {KvF16<V>::write, attend<V, KvF16<V>>};
-  kernels.kv_q8 = {KvQ8<V>::write, attend<V, KvQ8<V>>};
+  set_attention<V>(kernels);
   kernels.read_through = read_through<V>;
   return kernels;
 }
