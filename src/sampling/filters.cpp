@@ -67,11 +67,11 @@ void logits_to_weights(std::span<float> row, const Filters& filters) {
     find_best(row, filters.top_k, candidates);
     const std::span<float> packed = row.first(candidates.size());
     std::ranges::transform(candidates, packed.begin(), &Candidate::score);
-    exponentiate(packed, peak, scale, packed.data());
+    exponentiate(packed, peak, scale);
     for (std::size_t i = 0; i < packed.size(); ++i) candidates[i].score = packed[i];
     write_scores(candidates, row);
   } else {
-    exponentiate(row, peak, scale, row.data());
+    exponentiate(row, peak, scale);
   }
   if (filters.top_p >= 1 && filters.min_p <= 0 && filters.typical_p >= 1) return;
 

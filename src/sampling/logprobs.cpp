@@ -13,8 +13,10 @@ RowLogprobs::RowLogprobs(std::span<const float> logits, int top_count) : largest
   std::array<float, kSumBlock> weights;
   for (std::size_t begin = 0; begin < logits.size(); begin += weights.size()) {
     const std::span<const float> block = part_of(logits, begin, weights.size());
-    exponentiate(block, largest_, 1, weights.data());
-    sum += sum_of(std::span(weights).first(block.size()));
+    const std::span<float> copy = std::span(weights).first(block.size());
+    std::ranges::copy(block, copy.begin());
+    exponentiate(copy, largest_, 1);
+    sum += sum_of(copy);
   }
   log_sum_ = static_cast<float>(std::log(sum));
 

@@ -14,7 +14,6 @@ namespace {
 
 // 128 bits, which every x86-64 and Arm processor has.
 using Floats = float __attribute__((vector_size(16)));
-using Bits = std::uint32_t __attribute__((vector_size(16)));
 constexpr std::size_t kLanes = 4;
 // Four vectors at a time hide the latency of an addition or a comparison.
 constexpr std::size_t kGroup = 4 * kLanes;
@@ -68,21 +67,43 @@ void for_each_above(std::span<const float> values, const float& bar, const Visit
 }
 
 // e to the power of min(x, 0), to a few units in the last place. 0 for a NaN, and where it would be subnormal.
-inline Floats exp_of(Floats x) {
-  const auto in_range = std::bit_cast<Bits>(x > -87.0F);
-  // Also zeroes the lanes that are out of range: subnormal intermediates would be slow.
-  x = std::bit_cast<Floats>(std::bit_cast<Bits>(x) & in_range & std::bit_cast<Bits>(x < 0.0F));
+// It has no branch, so that a loop over it is vectorised.
+[[gnu::always_inline]] inline float exp_of(float x) {
+  using Bits = std::uint32_t;
+  const Bits in_range = -static_cast<Bits>(x > -87.0F);
+  // Also zeroes what is out of range: subnormal intermediates would be slow.
+  x = std::bit_cast<float>(std::bit_cast<Bits>(x) & in_range & -static_cast<Bits>(x < 0.0F));
   // x = n ln 2 + r. Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
   constexpr float kRounder = 0x1.8p23F;
-  const Floats shifted = x * 1.44269504F + kRounder;
-  const Floats n = shifted - kRounder;
+  const float shifted = x * 1.44269504F + kRounder;
+  const float n = shifted - kRounder;
   // The first part of ln 2 has few enough bits for its product to be exact.
-  const Floats r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
-  const Floats r2 = r * r;
-  const Floats high = (r * (1.0F / 120) + 1.0F / 24) + r2 * (1.0F / 720);
-  const Floats series = (r + 1.0F) + r2 * ((r * (1.0F / 6) + 0.5F) + r2 * high);
-  return std::bit_cast<Floats>((std::bit_cast<Bits>(series) + (std::bit_cast<Bits>(shifted) << 23)) & in_range);
+  const float r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
+  const float r2 = r * r;
+  const float high = (r * (1.0F / 120) + 1.0F / 24) + r2 * (1.0F / 720);
+  const float series = (r + 1.0F) + r2 * ((r * (1.0F / 6) + 0.5F) + r2 * high);
+  return std::bit_cast<float>((std::bit_cast<Bits>(series) + (std::bit_cast<Bits>(shifted) << 23)) & in_range);
 }
+
+// GCC's -O2 vectorises only a loop of a known length whose arrays cannot overlap.
+[[gnu::always_inline]] inline void exponentiate_in_place(std::span<float> values, float peak, float scale) {
+  std::size_t done = 0;
+  for (; done + kGroup <= values.size(); done += kGroup) {
+    float* group = &values[done];
+    for (std::size_t i = 0; i < kGroup; ++i) group[i] = exp_of((group[i] - peak) * scale);
+  }
+  for (float& value : values.subspan(done)) value = exp_of((value - peak) * scale);
+}
+
+// This is most of a draw's time, so it gets the widest vectors. The bits are the same with each.
+#if defined(__x86_64__)
+[[gnu::target("avx2")]] void exponentiate_avx2(std::span<float> values, float peak, float scale) {
+  exponentiate_in_place(values, peak, scale);
+}
+[[gnu::target("avx512f")]] void exponentiate_avx512(std::span<float> values, float peak, float scale) {
+  exponentiate_in_place(values, peak, scale);
+}
+#endif
 
 }  // namespace
 
@@ -114,13 +135,12 @@ void find_at_least(std::span<const float> values, float floor, std::vector<Candi
   for_each_above(values, std::nextafter(floor, -kInfinity), [&](Candidate candidate) { found.push_back(candidate); });
 }
 
-void exponentiate(std::span<const float> logits, float peak, float scale, float* weights) {
-  const std::size_t whole = logits.size() - logits.size() % kLanes;
-  for (std::size_t i = 0; i < whole; i += kLanes) {
-    const Floats result = exp_of((load(&logits[i]) - peak) * scale);
-    std::memcpy(weights + i, &result, sizeof result);
-  }
-  for (std::size_t i = whole; i < logits.size(); ++i) weights[i] = exp_of(Floats{(logits[i] - peak) * scale})[0];
+void exponentiate(std::span<float> values, float peak, float scale) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return exponentiate_avx512(values, peak, scale);
+  if (__builtin_cpu_supports("avx2")) return exponentiate_avx2(values, peak, scale);
+#endif
+  exponentiate_in_place(values, peak, scale);
 }
 
 double sum_of(std::span<const float> values) {

@@ -28,9 +28,8 @@ void find_best(std::span<const float> logits, std::size_t count, std::vector<Can
 // Replaces `found` with the values of at least `floor`.
 void find_at_least(std::span<const float> values, float floor, std::vector<Candidate>& found);
 
-// Sets weights[i] to exp((logits[i] - peak) * scale), which is 1 at the peak and 0 for a logit that is not usable.
-// The two may be the same memory.
-void exponentiate(std::span<const float> logits, float peak, float scale, float* weights);
+// Turns each logit into exp((logit - peak) * scale), which is 1 at the peak and 0 for a logit that is not usable.
+void exponentiate(std::span<float> values, float peak, float scale);
 
 // sum_of() adds this many values in float, and those sums in double.
 inline constexpr std::size_t kSumBlock = 256;

@@ -140,8 +140,8 @@ TEST(Filters, BreakTiesTowardsTheLowerId) {
 TEST(RowMath, ExponentiatesAccurately) {
   Row row;
   for (int i = 0; i < 86'001; ++i) row.push_back(i * -0.001F);
-  Row weights(row.size());
-  exponentiate(row, 0, 1, weights.data());
+  Row weights = row;
+  exponentiate(weights, 0, 1);
   EXPECT_EQ(weights[0], 1);
   for (std::size_t i = 0; i < row.size(); ++i) ASSERT_NEAR(weights[i] / std::exp(double{row[i]}), 1, 4e-7) << row[i];
 }
