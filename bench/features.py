@@ -2,6 +2,7 @@
 
 import json
 import random
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,11 @@ from typing import Any
 
 import peers
 import texts
-from engines import Method, threads
+from engines import threads
 from processes import Failure, Server, lines_of, serving
 from results import Reading
+
+PROSE_PAIRS = 3
 
 
 @dataclass
@@ -22,7 +25,7 @@ class Answer:
 
 
 def ask(server: Server, path: str, fields: dict[str, Any]) -> Answer:
-    body = json.dumps(fields | {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}})
+    body = json.dumps({"temperature": 0, "stream": True, "stream_options": {"include_usage": True}} | fields)
     answer = Answer([], None)
     with server.connect() as connection:
         sent = time.monotonic()
@@ -41,19 +44,29 @@ def serve_command(model: peers.Model, *flags: object) -> list[object]:
     return [peers.TICKWISE, "serve", model.file(), "--threads", threads(), *flags]
 
 
-def speculation(mode: str) -> Method:
-    def measure(model: peers.Model, workloads: Sequence[str]) -> Iterator[Reading]:
-        with serving(serve_command(model, "--speculate", mode)) as server:
-            for name in workloads:
-                request = texts.edit_request() if name == "edit" else texts.PROSE_REQUEST
-                fields = {"messages": [{"role": "user", "content": request}], "max_tokens": 192}
-                answer = ask(server, "/v1/chat/completions", fields)
-                if len(answer.arrivals) < 2:
-                    raise Failure("the answer came in one piece")
-                rate = (answer.usage["completion_tokens"] - 1) / (answer.arrivals[-1] - answer.arrivals[0])
-                yield Reading(name, {f"speculation_{mode}_tok_s": rate})
+def decode_rate(server: Server, request: str) -> float:
+    fields = {"messages": [{"role": "user", "content": request}], "max_tokens": 128}
+    answer = ask(server, "/v1/chat/completions", fields)
+    if len(answer.arrivals) < 2:
+        raise Failure("the answer came in one piece")
+    return float(answer.usage["completion_tokens"] - 1) / (answer.arrivals[-1] - answer.arrivals[0])
 
-    return measure
+
+def speculation(model: peers.Model, workloads: Sequence[str]) -> Iterator[Reading]:
+    """Two servers take turns, since a machine's speed can drift by more than prose gains or loses."""
+    with (
+        serving(serve_command(model, "--speculate", "off")) as off,
+        serving(serve_command(model, "--speculate", "auto")) as auto,
+    ):
+        for name in workloads:
+            request, pairs = (texts.edit_request(), 1) if name == "edit" else (texts.PROSE_REQUEST, PROSE_PAIRS)
+            rates = [(decode_rate(off, request), decode_rate(auto, request)) for _ in range(pairs)]
+            figures = {
+                "speculation_off_tok_s": statistics.median(without for without, _ in rates),
+                "speculation_auto_tok_s": statistics.median(with_it for _, with_it in rates),
+                "speculation_gain": statistics.median(with_it / without for without, with_it in rates),
+            }
+            yield Reading(name, figures)
 
 
 def restart(model: peers.Model, workloads: Sequence[str]) -> Iterator[Reading]:

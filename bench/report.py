@@ -22,10 +22,19 @@ LABELS = {
     "perplexity": "perplexity",
     "speculation_off_tok_s": "without speculation, tok/s",
     "speculation_auto_tok_s": "with speculation, tok/s",
+    "speculation_gain": "with over without, in the median pair",
     "cold_first_token_s": "first token of a 4,096-token prompt, cold, s",
     "restarted_first_token_s": "the same after a restart, s",
     "restored_tokens": "tokens read from the disk cache",
     "first_answer_s": "from the command to the first answer, s",
+    "step_ms": "one step, ms",
+    "outside_backend_percent": "outside the back end, %",
+    "serial_percent": "serial, %",
+    "time_growth": "time, times",
+    "operations_growth": "operations, times",
+    "bytes_growth": "bytes read, times",
+    "memory_growth": "peak memory, times",
+    "held_growth": "weights and pages in use, times",
 }
 
 

@@ -65,7 +65,7 @@ def plan(arguments: argparse.Namespace) -> list[Job]:
     """Every suite's first round comes before any second one, so a run that is stopped early has all its tables."""
     rounds = dict(arguments.suites) or {name: suite.rounds for name, suite in SUITES.items()}
     jobs = [
-        Job(name, number, configuration, peers.Model(arguments.size, configuration.type))
+        Job(name, number, configuration, peers.Model(configuration.size or arguments.size, configuration.type))
         for number in range(1, max(rounds.values()) + 1)
         for name in rounds
         for configuration in SUITES[name].configurations

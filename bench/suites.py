@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import engines
 import features
+import scaling
 from results import OURS
 
 LLAMA = "llama.cpp"
@@ -17,6 +18,7 @@ class Configuration:
     workloads: list[str]
     method: engines.Method
     type: str = "Q4_K_M"
+    size: str = ""  # Of SmolLM2, where it is not the run's.
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,16 @@ AVX2 = [
 KL = [ours(["text"], engines.tickwise_kl), Configuration(LLAMA, "--no-repack", ["text"], engines.llama_kl)]
 
 FEATURES = [
-    *(ours(["edit", "prose"], features.speculation(mode), f"--speculate {mode}") for mode in ["off", "auto"]),
+    ours(["edit", "prose"], features.speculation, "--speculate"),
     ours(["restart"], features.restart, "--cache-dir"),
     ours(["start"], features.start),
+]
+
+# The smaller the model, the more everything else shows.
+GROWING = ["10× streams", "10× context", "10× prompt", "10× prompt, attention"]
+SCALING = [
+    Configuration(OURS, "--speculate off", ["64 streams"], scaling.step_shares, "Q8_0", "135M"),
+    Configuration(OURS, "--speculate off", GROWING, scaling.growth, "Q8_0", "135M"),
 ]
 
 SUITES = {
@@ -99,5 +108,6 @@ SUITES = {
     "types": Suite("Other weight types", 1, TYPES),
     "avx2": Suite("Both held to AVX2", 1, AVX2),
     "features": Suite("Speculation, the disk cache and the start", 3, FEATURES),
+    "scaling": Suite("Overhead and growth", 3, SCALING),
     "kl": Suite("Error against the BF16 model, on 16,384 tokens of prose and code", 1, KL),
 }

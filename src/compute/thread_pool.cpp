@@ -15,6 +15,7 @@ constexpr auto kLongestSpin = std::chrono::microseconds(500);
 template <class Ready>
 bool spin_until(const Ready& ready) {
   constexpr int kSpinsPerYield = 256;
+  if (ready()) return true;
   const Clock::time_point deadline = Clock::now() + kLongestSpin;
   do {
     for (int spin = 0; spin < kSpinsPerYield; ++spin) {
@@ -66,13 +67,21 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
+void ThreadPool::run(int count, const void* task, Invoke invoke) {
+  if (count == 1) invoke(task, 0, 0);
+  if (count <= 1) return;
+  const Clock::time_point start = Clock::now();
+  if (size() == 1) {
+    for (int index = 0; index < count; ++index) invoke(task, index, 0);
+  } else {
+    share_out(count, task, invoke);
+  }
+  parallel_seconds_.store(parallel_seconds() + seconds_since(start), std::memory_order_relaxed);
+}
+
 // The phase ends when its tasks are done, not when every worker has turned up: one that the system has
 // descheduled delays nobody unless it holds a task.
-void ThreadPool::run(int count, const void* task, Invoke invoke) {
-  if (count <= 1 || size() == 1) {
-    for (int index = 0; index < count; ++index) invoke(task, index, 0);
-    return;
-  }
+void ThreadPool::share_out(int count, const void* task, Invoke invoke) {
   if (std::exchange(caller_, std::this_thread::get_id()) != std::this_thread::get_id()) placement_->bind_thread(0);
   task_ = task;
   invoke_ = invoke;

@@ -22,6 +22,8 @@ class ThreadPool {
 
   int size() const { return static_cast<int>(shares_.size()); }
   const Placement& placement() const { return *placement_; }
+  // The time so far in phases of more than one task. More threads would not shorten the rest of the caller's time.
+  double parallel_seconds() const { return parallel_seconds_.load(std::memory_order_relaxed); }
 
   // Calls task(index, thread) for each index below `count` and waits for all. `thread` is below size().
   // Each thread takes a contiguous share in order, and then helps with the others' shares.
@@ -41,6 +43,7 @@ class ThreadPool {
   };
 
   void run(int count, const void* task, Invoke invoke);
+  void share_out(int count, const void* task, Invoke invoke);
   void work(int thread);
   void drain(int thread);
   void stop();
@@ -55,6 +58,7 @@ class ThreadPool {
   std::atomic<bool> stopping_{false};
   alignas(64) std::atomic<std::uint32_t> phase_{0};
   alignas(64) std::atomic<int> unfinished_{0};
+  std::atomic<double> parallel_seconds_{0};
   std::vector<std::thread> workers_;
 };
 

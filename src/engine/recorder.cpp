@@ -175,7 +175,8 @@ void Recorder::count_batch(const ModelStep& step, const ModelStepResult& result)
   }
 }
 
-void Recorder::end_model(const ModelStep& step, const ModelStepResult& result) {
+void Recorder::end_model(const ModelStep& step, const ModelStepResult& result, double parallel_seconds) {
+  record_->parallel_seconds = parallel_seconds;
   if (!result.failed) count_batch(step, result);
   // A batch that threw has its time in no stage yet.
   lap(result.failed ? Stage::Model : Stage::Schedule);

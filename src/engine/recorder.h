@@ -34,7 +34,8 @@ class Recorder {
   void lap(telemetry::Stage stage);
   // The same for a stretch in which threads did several things at once, in the proportions of `times`.
   void sampled(const DrawTimes& times);
-  void end_model(const ModelStep& step, const ModelStepResult& result);
+  // `parallel_seconds` of the model's part were shared among threads.
+  void end_model(const ModelStep& step, const ModelStepResult& result, double parallel_seconds);
 
   void committed(const Plan& plan);
   // After the requests that have ended are removed, and also after a step that threw or had nothing to do.

@@ -119,7 +119,10 @@ Stepper::Next Stepper::take_step() {
     StepResult result;
     for (ModelStep& step : plan.steps) {
       recorder_.begin_model(step);
-      recorder_.end_model(step, result.emplace_back(run(step)));
+      const ThreadPool& pool = runtime_.device().pool();
+      const double parallel_before = pool.parallel_seconds();
+      result.push_back(run(step));
+      recorder_.end_model(step, result.back(), pool.parallel_seconds() - parallel_before);
     }
     scheduler_->commit(plan, result);
     recorder_.committed(plan);

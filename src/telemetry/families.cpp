@@ -117,6 +117,7 @@ void Scrape::latencies() {
 void Scrape::steps() {
   per_model("steps_total", "mode", {"eager", "graph"}, &ModelMetrics::steps, "Steps taken.");
   per_model("step_stage_seconds", "stage", &ModelMetrics::stages, "A step's time in each stage that it had.");
+  per_model("step_serial_seconds", &ModelMetrics::serial, "A step's time in work that only one thread could do.");
   per_model<TokenHistogram>("step_tokens", "kind",
                             {{"prefill", &ModelMetrics::step_prefill},
                              {"decode", &ModelMetrics::step_decode},

@@ -12,6 +12,7 @@ void record_stages(const StepRecord& step, ModelMetrics& model) {
   for (const Stage stage : PerStage<double>::keys()) {
     if (seconds[stage] > 0) model.stages[stage].observe(seconds[stage]);
   }
+  model.serial.observe(std::max(0.0, step.seconds - step.parallel_seconds));
   if (step.tokens.prefill > 0) model.step_prefill.observe(step.tokens.prefill);
   if (step.tokens.decode > 0) model.step_decode.observe(step.tokens.decode);
   if (step.tokens.draft == 0) return;

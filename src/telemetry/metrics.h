@@ -56,7 +56,7 @@ struct ModelMetrics {
   PerFlag<Counter> steps{};  // By StepRecord::graph.
   Counter computed_tokens{0}, evicted_pages{0};
   PerStage<Histogram> stages;
-  Histogram draft, target, validation;
+  Histogram serial, draft, target, validation;
   TokenHistogram step_prefill, step_decode, step_draft;
   Latest<PageUsage> pages;
   Latest<PoolPicture> picture;

@@ -72,9 +72,10 @@ struct StepRecord {
   double predicted_seconds = 0;
   double latency_target = 0;  // Seconds between a stream's tokens that the scheduler aimed at. 0 is none.
   PerStage<double> stage_seconds;
-  double backend_seconds = 0;  // Inside back ends, the draft model's included, without sync_seconds.
-  double sync_seconds = 0;     // Waiting for a device.
-  bool graph = false;          // A built device graph was replayed.
+  double backend_seconds = 0;   // Inside back ends, the draft model's included, without sync_seconds.
+  double sync_seconds = 0;      // Waiting for a device.
+  double parallel_seconds = 0;  // In work that was shared among threads.
+  bool graph = false;           // A built device graph was replayed.
 
   int sequences = 0;
   TokenCounts tokens;

@@ -200,6 +200,14 @@ def test_stages_fit_in_their_steps_and_steps_in_the_clients_time(run):
         assert 0 < run.scrape("speculation_seconds_sum", stage=stage) < sum(seconds(guessing, "ms"))
 
 
+@covers("step_serial_seconds")
+def test_a_steps_serial_time_has_its_planning_but_not_its_shared_work(run):
+    assert run.scrape("step_serial_seconds_count") == len(run.steps)
+    planning, whole = sum(seconds(run.steps, "stages_ms", "schedule")), sum(seconds(run.steps, "ms"))
+    # Attention has a task for each KV head, so all but its planning is shared.
+    assert planning < run.scrape("step_serial_seconds_sum") < whole - run.scrape("op_seconds_total", op="attention") / 4
+
+
 @covers("op_seconds_total", "op_operations_total", "op_bytes_total")
 @covers("peak_bytes_per_second", "peak_operations_per_second")
 def test_the_work_of_ops_follows_from_the_models_shape(run):

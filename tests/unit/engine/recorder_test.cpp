@@ -45,7 +45,7 @@ TEST(Recorder, AllocatesNothingInAStep) {
     recorder.run(*model.network.backend, batch);
     recorder.lap(telemetry::Stage::Model);
     recorder.sampled({});
-    recorder.end_model(step, result[0]);
+    recorder.end_model(step, result[0], 0);
     recorder.committed(plan);
     recorder.end(scheduler, true);
     recorder.sending(active, active.generated == 2);
