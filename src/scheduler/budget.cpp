@@ -7,8 +7,8 @@ namespace {
 
 // New requests, cancellations and deadlines are seen between steps.
 constexpr double kLongestStep = 1.0;
-// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about an eighth.
-constexpr double kDecodeStepsPerTarget = 10;
+// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a fifth.
+constexpr double kDecodeStepsPerTarget = 7.5;
 // No reader can tell shorter gaps apart, so a small model may as well run prompts efficiently.
 constexpr double kShortestDefaultTarget = 0.05;
 // The rest of a target is left for noise.

@@ -2,11 +2,19 @@
 
 #include "simulation.h"
 
-// The benchmark's workloads on a simulated machine with default options, against what that machine could do at best.
+// The benchmark's workloads on a simulated machine, against what that machine could do at best.
 namespace tickwise::test {
 namespace {
 
-class Workload : public testing::Test {
+// A shorter latency target costs throughput, so each has bounds of its own.
+struct Bounds {
+  std::optional<double> latency_target;
+  double worst_gap;
+  double newcomer_rate;  // As a share of the same prompt's alone.
+  double crowd_time;     // As a multiple of the best possible.
+};
+
+class Workload : public testing::TestWithParam<Bounds> {
  protected:
   Workload() { sim.add_default_model(1000); }
 
@@ -22,10 +30,10 @@ class Workload : public testing::Test {
     return steps * Machine().seconds(shape);
   }
 
-  Simulation sim;
+  Simulation sim{{.latency_target = GetParam().latency_target}};
 };
 
-TEST_F(Workload, StallKeepsGapsShortAndTheNewcomerFast) {
+TEST_P(Workload, StallKeepsGapsShortAndTheNewcomerFast) {
   sim.noise = 0.1;
   for (int name = 0; name < 4; ++name) sim.submit(fresh(name, 16), 160);
   while (sim.now < 2) sim.step();
@@ -33,17 +41,17 @@ TEST_F(Workload, StallKeepsGapsShortAndTheNewcomerFast) {
   sim.run();
   const RequestId alone = sim.submit(fresh(5, 2048), 8);
   sim.run();
-  for (RequestId stream = 1; stream < newcomer; ++stream) EXPECT_LT(sim[stream].worst_gap(), 0.25);
-  EXPECT_GT(sim[alone].first_token() / sim[newcomer].first_token(), 0.85);
+  for (RequestId stream = 1; stream < newcomer; ++stream) EXPECT_LT(sim[stream].worst_gap(), GetParam().worst_gap);
+  EXPECT_GT(sim[alone].first_token() / sim[newcomer].first_token(), GetParam().newcomer_rate);
 }
 
-TEST_F(Workload, CrowdLosesLittleToTheLatencyTarget) {
+TEST_P(Workload, CrowdLosesLittleToTheLatencyTarget) {
   for (int name = 0; name < 16; ++name) sim.submit(fresh(name, 128), 128);
   sim.run();
-  EXPECT_LT(sim.now, 1.03 * (16 * prompt_seconds(0, 128) + decode_seconds(16, 128, 127)));
+  EXPECT_LT(sim.now, GetParam().crowd_time * (16 * prompt_seconds(0, 128) + decode_seconds(16, 128, 127)));
 }
 
-TEST_F(Workload, AgentsComputeNothingTwice) {
+TEST_P(Workload, AgentsComputeNothingTwice) {
   struct Agent {
     std::vector<Token> history = fresh(0, 1024);
     int turns = 0;
@@ -64,6 +72,9 @@ TEST_F(Workload, AgentsComputeNothingTwice) {
   EXPECT_LT(sim.now,
             1.03 * (prompt_seconds(0, 1024) + 24 * prompt_seconds(1088, 64) + 3 * decode_seconds(8, 1152, 31)));
 }
+
+INSTANTIATE_TEST_SUITE_P(Targets, Workload,
+                         testing::Values(Bounds{0.27, 0.25, 0.85, 1.03}, Bounds{std::nullopt, 0.2, 0.78, 1.04}));
 
 }  // namespace
 }  // namespace tickwise::test
