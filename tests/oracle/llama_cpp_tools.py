@@ -1,4 +1,4 @@
-"""Finds llama.cpp's source folder, with llama-quantize built in build/bin: the first argument, or else $LLAMA_CPP."""
+"""Finds llama.cpp's source folder, with llama-quantize built in build/bin, by $LLAMA_CPP."""
 
 import os
 import sys
@@ -8,8 +8,7 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 
 
 def llama_cpp_folder() -> Path:
-    given = sys.argv[1] if len(sys.argv) > 1 else os.environ.get("LLAMA_CPP", "")
-    folder = Path(given).resolve()
+    folder = Path(os.environ.get("LLAMA_CPP", "")).resolve()
     if not (folder / "convert_hf_to_gguf.py").exists() or not (folder / "build/bin/llama-quantize").exists():
         sys.exit("Set LLAMA_CPP to llama.cpp's source folder, with llama-quantize built in build/bin.")
     # The converter needs the gguf package of its own release.

@@ -1,8 +1,9 @@
-"""Records what transformers makes of SmolLM2-135M-Instruct's prompt, and of each way to write RoPE in config.json."""
+"""Records what transformers makes of a prompt with real weights, and of each way to write RoPE in config.json."""
 
 import copy
 import importlib
 import json
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,11 +12,16 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT = (
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+SMOLLM2_PROMPT = (
     "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
     "<|im_start|>user\nName the capital of France, and the river that runs through it.<|im_end|>\n"
     "<|im_start|>assistant\nThe capital of France is"
+)
+GPT2_PROMPT = (
+    "The lighthouse keeper climbed the 214 steps every evening, trimmed the wick, and wrote down the weather. "
+    "In the winter of 1893, when the supply boat failed to arrive for the third week in a row, he decided to"
 )
 
 ORIGINAL = "original_max_position_embeddings"
@@ -51,19 +57,40 @@ def round_weights(model: Any, type_name: str) -> None:
             weight.copy_(torch.from_numpy(gguf.quants.dequantize(gguf.quants.quantize(weight.numpy(), kind), kind)))
 
 
-def record_logits(type_name: str) -> None:
+def record_logits(model: Any, tokens: Any, path: Path) -> None:
     """Keeps each position's best two tokens and a spread of others."""
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(REPOSITORY).encode(PROMPT))
-    model = AutoModelForCausalLM.from_pretrained(REPOSITORY, dtype=torch.float32)
-    if type_name != "BF16":
-        round_weights(model, type_name)
     positions = torch.arange(len(tokens) - 1, 0, -4).flip(0)
     logits = model(tokens[None]).logits[0, positions]
     columns = torch.cat([logits.topk(2).indices.flatten(), torch.arange(0, logits.shape[1], 193)]).unique()
     recorded = dict(tokens=tokens, positions=positions, columns=columns, logits=logits[:, columns])
-    path = FIXTURES / "smollm2_logits" / f"{type_name}.safetensors"
     path.parent.mkdir(exist_ok=True)
     save_file({name: value.float() for name, value in recorded.items()}, path)
+
+
+def record_smollm2(type_name: str) -> None:
+    tokens = torch.tensor(AutoTokenizer.from_pretrained(SMOLLM2).encode(SMOLLM2_PROMPT))
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    if type_name != "BF16":
+        round_weights(model, type_name)
+    record_logits(model, tokens, FIXTURES / "smollm2_logits" / f"{type_name}.safetensors")
+
+
+def record_gpt2() -> None:
+    """Also a greedy completion, with each token's logprob."""
+    tokenizer = AutoTokenizer.from_pretrained(GPT2)
+    model = AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32)
+    tokens = torch.tensor(tokenizer.encode(GPT2_PROMPT))
+    record_logits(model, tokens, FIXTURES / "gpt2_logits.safetensors")
+    answer = model.generate(
+        tokens[None], max_new_tokens=12, do_sample=False, output_logits=True, return_dict_in_generate=True
+    )
+    completion = dict(
+        prompt=GPT2_PROMPT,
+        prompt_tokens=len(tokens),
+        text=tokenizer.decode(answer.sequences[0, len(tokens) :]),
+        logprobs=[round(row.log_softmax(-1).max().item(), 5) for row in answer.logits],
+    )
+    (FIXTURES / "gpt2_completion.json").write_text(json.dumps(completion, indent=2) + "\n")
 
 
 def record_ropes() -> None:
@@ -82,4 +109,5 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     record_ropes()
     for name in ["BF16", "Q8_0", "Q4_0"]:
-        record_logits(name)
+        record_smollm2(name)
+    record_gpt2()

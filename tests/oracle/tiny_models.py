@@ -1,24 +1,31 @@
-"""Records a tiny random model of each family: as transformers saves it, as llama.cpp converts it, and its logits."""
+"""Records a tiny random model of each family: its folder, llama.cpp's conversion of it, and its logits.
+
+With names as arguments, records only those models.
+"""
 
 import copy
 import importlib
+import json
 import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 from llama_cpp_tools import FIXTURES, llama_cpp_folder
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
+from tiny_logits import record_logits, record_published_logits
+from tiny_recipes import MIXED, RECIPES, SERVED, VOCABULARY, Published, Recipe
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 MODELS = FIXTURES / "models"
-VOCABULARY = 512
+LOGITS = MODELS / "logits"
+DRAFT = "tiny-draft"
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
     "{% for message in messages %}"
@@ -26,60 +33,7 @@ CHATML = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
-# Where logits are recorded: both sides of page borders and of the windows' ends.
-SHORT = [0, 1, 6, 23, 24, 31, 32, 33, 63, 64, 70, 99]
-LONG = [*SHORT, 511, 1030, 2047, 4001, 4099]
 GGUF_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-
-
-@dataclass
-class Recipe:
-    name: str
-    model_type: str
-    config: dict[str, Any]
-    dtype: torch.dtype = torch.float16
-    positions: list[int] = field(default_factory=lambda: SHORT)
-    split: bool = False
-
-
-def sizes(width: int, mlp: int, heads: int, kv_heads: int, **more: Any) -> dict[str, Any]:
-    return (
-        dict(hidden_size=width, intermediate_size=mlp, num_attention_heads=heads, num_key_value_heads=kv_heads) | more
-    )
-
-
-LINEAR = dict(rope_type="linear", factor=4.0, rope_theta=10000.0)
-LLAMA3 = dict(
-    rope_type="llama3",
-    factor=8.0,
-    low_freq_factor=1.0,
-    high_freq_factor=4.0,
-    original_max_position_embeddings=1024,
-    rope_theta=50000.0,
-)
-YARN = dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=2048, rope_theta=100000.0)
-TUNED_YARN = YARN | dict(beta_fast=16.0, beta_slow=2.0, attention_factor=1.3, truncate=False)
-LAST_TWO_SLIDE = dict(num_hidden_layers=3, use_sliding_window=True, sliding_window=24, max_window_layers=1)
-
-SERVED = Recipe("tiny-llama", "llama", sizes(64, 128, 4, 2), torch.bfloat16)
-RECIPES = [
-    SERVED,
-    Recipe(
-        "llama-linear", "llama", sizes(32, 40, 2, 2, attention_bias=True, rope_parameters=LINEAR), torch.float32, LONG
-    ),
-    Recipe(
-        "llama3",
-        "llama",
-        sizes(32, 64, 2, 1, head_dim=32, tie_word_embeddings=True, rope_parameters=LLAMA3),
-        positions=LONG,
-    ),
-    Recipe("mistral", "mistral", sizes(40, 72, 6, 2, head_dim=48, sliding_window=24), split=True),
-    Recipe("qwen2", "qwen2", sizes(48, 64, 3, 1, tie_word_embeddings=True, **LAST_TWO_SLIDE)),
-    Recipe("qwen2-yarn", "qwen2", sizes(32, 32, 2, 1, rope_parameters=YARN), positions=LONG),
-    Recipe("qwen3", "qwen3", sizes(32, 96, 6, 3, head_dim=32, attention_bias=True, rope_parameters=TUNED_YARN)),
-]
-# Rows of 288 do not suit a K type, so llama-quantize falls back as it does for SmolLM2.
-MIXED = Recipe("mixed-Q4_K_M", "qwen3", sizes(256, 288, 4, 1, head_dim=64, tie_word_embeddings=True))
 
 
 def train_tokenizer() -> PreTrainedTokenizerFast:
@@ -105,22 +59,33 @@ def train_tokenizer() -> PreTrainedTokenizerFast:
     )
 
 
+def randomise(name: str, weight: Any, recipe: Recipe) -> None:
+    if name.endswith("bias"):
+        weight.normal_(0, 0.5)
+    elif weight.dim() == 1:
+        # Gemma 2 and 3 store a norm's weights less one.
+        middle = 0 if recipe.model_type in ("gemma2", "gemma3") else 1
+        weight.uniform_(middle - 0.5, middle + 0.5)
+    else:
+        # Sharp attention makes positions matter, and spread logits make the best token a clear one.
+        gain = 2 if any(part in name for part in ("q_proj", "embed_tokens", "lm_head")) else 1
+        transposed = ".c_" in name or (recipe.model_type == "gpt_oss" and ".experts." in name)
+        weight.normal_(0, gain / weight.shape[-2 if transposed else -1] ** 0.5)
+    for part, factor in recipe.gains.items():
+        if part in name:
+            weight.mul_(factor)
+    weight.copy_(weight.to(recipe.dtype))
+
+
 def random_model(recipe: Recipe) -> Any:
     """In float32, with values that `recipe.dtype` holds exactly. Every weight moves the logits."""
-    shared = dict(vocab_size=VOCABULARY, num_hidden_layers=2, max_position_embeddings=8192, rms_norm_eps=0.01)
-    settings = copy.deepcopy(shared | dict(bos_token_id=1, eos_token_id=2) | recipe.config)
+    settings = copy.deepcopy(recipe.settings())
+    settings.pop("quantization_config", None)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(recipe.model_type, **settings)).eval()
     torch.manual_seed(sum(recipe.name.encode()))
-    for name, weight in model.named_parameters():
-        if name.endswith("norm.weight"):
-            weight.uniform_(0.5, 1.5)
-        elif name.endswith("bias"):
-            weight.normal_(0, 0.5)
-        else:
-            # Sharp attention makes positions matter, and spread logits make the best token a clear one.
-            gain = 2 if any(part in name for part in ("q_proj", "embed_tokens", "lm_head")) else 1
-            weight.normal_(0, gain / weight.shape[1] ** 0.5)
-        weight.copy_(weight.to(recipe.dtype))
+    scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
+    for name, weight in [*model.named_parameters(), *scalars]:
+        randomise(name, weight, recipe)
     # A greedy answer then runs to its length limit, unless a test asks for the end with a logit bias.
     if not model.config.tie_word_embeddings:
         model.lm_head.weight[: len(SPECIAL_TOKENS)] = 0
@@ -132,6 +97,20 @@ def save(model: Any, recipe: Recipe, tokenizer: PreTrainedTokenizerFast, folder:
     tokenizer.save_pretrained(folder)
 
 
+def publish(folder: Path, recipe: Published) -> None:
+    """Keeps the config that transformers wrote, as a fine-tune would have it, in resaved_config.json."""
+    resaved = json.loads((folder / "config.json").read_text())
+    settings = recipe.settings()
+    resaved |= {key: settings[key] for key in settings.keys() & {"quantization_config"}}
+    published = {key: resaved[key] for key in ("architectures", "model_type")} | settings
+    for name, config in (("resaved_config.json", resaved), ("config.json", published)):
+        (folder / name).write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+    if recipe.layout:
+        weights = folder / "model.safetensors"
+        tensors = {name: tensor.clone() for name, tensor in load_file(weights).items()}
+        save_file(recipe.layout(tensors), weights, metadata=dict(format="pt"))
+
+
 def convert(folder: Path, recipe: Recipe) -> Path:
     """Runs llama.cpp's converter, which knows pre-tokenizers by a hash of their vocabulary and so must be told ours."""
     converter = importlib.import_module("convert_hf_to_gguf")
@@ -139,30 +118,28 @@ def convert(folder: Path, recipe: Recipe) -> Path:
     output = folder.with_suffix(".gguf")
     arguments = ["convert", str(folder), "--outfile", str(output), "--outtype", GGUF_TYPES[recipe.dtype]]
     arguments += ["--split-max-tensors", "8"] if recipe.split else []
-    with (
-        mock.patch.object(text_model, "get_vocab_base_pre", return_value="smollm"),
-        mock.patch.object(sys, "argv", arguments),
-    ):
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(text_model, "get_vocab_base_pre", return_value="smollm"))
+        patches.enter_context(mock.patch.object(sys, "argv", arguments))
+        if isinstance(recipe, Published):  # Some of these insist on their own kind of tokenizer.
+            architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
+            family = importlib.import_module("conversion").get_model_class(architecture)
+            patches.enter_context(mock.patch.object(family, "set_vocab", text_model.set_vocab))
         converter.main()
     return output
 
 
-def without_windows(model: Any) -> Any:
-    """The model that a GGUF file describes: the converter records no window for these families."""
-    settings = model.config.to_dict() | dict(sliding_window=None, use_sliding_window=False)
-    settings.pop("layer_types", None)
-    plain = AutoModelForCausalLM.from_config(type(model.config).from_dict(settings)).eval()
-    plain.load_state_dict(model.state_dict())
-    return plain
-
-
-def record_logits(model: Any, recipe: Recipe) -> None:
-    tokens = torch.randint(VOCABULARY, (1, recipe.positions[-1] + 1))
-    recorded = dict(tokens=tokens[0].float(), positions=torch.tensor(recipe.positions).float())
-    recorded["logits"] = model(tokens).logits[0, recipe.positions]
-    if getattr(model.config, "sliding_window", None):
-        recorded["logits_without_windows"] = without_windows(model)(tokens).logits[0, recipe.positions]
-    save_file(recorded, MODELS / "logits" / f"{recipe.name}.safetensors")
+def record(recipe: Recipe, tokenizer: PreTrainedTokenizerFast) -> None:
+    folder = MODELS / recipe.name
+    shutil.rmtree(folder, ignore_errors=True)
+    model = random_model(recipe)
+    save(model, recipe, tokenizer, folder)
+    if isinstance(recipe, Published):
+        publish(folder, recipe)
+        record_published_logits(folder, recipe, LOGITS)
+    else:
+        record_logits(model, recipe, LOGITS)
+    convert(folder, recipe)
 
 
 def record_draft(tokenizer: PreTrainedTokenizerFast) -> None:
@@ -170,7 +147,7 @@ def record_draft(tokenizer: PreTrainedTokenizerFast) -> None:
     model = random_model(SERVED)
     for weight in model.parameters():
         weight.mul_(1 + 0.05 * torch.randn_like(weight))
-    save(model, SERVED, tokenizer, MODELS / "tiny-draft")
+    save(model, SERVED, tokenizer, MODELS / DRAFT)
 
 
 def record_mixed(tokenizer: PreTrainedTokenizerFast, llama_cpp: Path) -> None:
@@ -188,22 +165,28 @@ def record_mixed(tokenizer: PreTrainedTokenizerFast, llama_cpp: Path) -> None:
     for name, weight in model.named_parameters():
         tensor = stored[names.get_name(name, try_suffixes=[".weight"])]
         weight.copy_(torch.tensor(gguf.quants.dequantize(tensor.data, tensor.tensor_type)))
-    record_logits(model, MIXED)
+    record_logits(model, MIXED, LOGITS)
 
 
 def main() -> None:
     llama_cpp = llama_cpp_folder()
+    known = [*(recipe.name for recipe in RECIPES), DRAFT, MIXED.name]
+    chosen = sys.argv[1:] or known
+    if not set(chosen) <= set(known):
+        sys.exit(f"The models are {', '.join(known)}.")
+    if not sys.argv[1:]:
+        shutil.rmtree(MODELS, ignore_errors=True)
+    LOGITS.mkdir(parents=True, exist_ok=True)
     torch.set_grad_enabled(False)
-    shutil.rmtree(MODELS, ignore_errors=True)
-    (MODELS / "logits").mkdir(parents=True)
+    torch.set_num_threads(1)
     tokenizer = train_tokenizer()
     for recipe in RECIPES:
-        model = random_model(recipe)
-        save(model, recipe, tokenizer, MODELS / recipe.name)
-        convert(MODELS / recipe.name, recipe)
-        record_logits(model, recipe)
-    record_draft(tokenizer)
-    record_mixed(tokenizer, llama_cpp)
+        if recipe.name in chosen:
+            record(recipe, tokenizer)
+    if DRAFT in chosen:
+        record_draft(tokenizer)
+    if MIXED.name in chosen:
+        record_mixed(tokenizer, llama_cpp)
 
 
 if __name__ == "__main__":
