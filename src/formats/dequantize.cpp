@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstring>
 
 #include "base/float16.h"
@@ -21,82 +22,106 @@ void decode(const BlockQ8_0& block, float* __restrict values) {
   for (int j = 0; j < 32; ++j) values[j] = d * block.codes[j];
 }
 
-template <class Block>
-void decode_centred(const Block& block, int zero, float* __restrict values) {
-  std::uint8_t codes[32];
+// value = scale(group) * level(code)
+template <int Values, int GroupValues, class Block, class Scale, class Level>
+void decode_groups(const Block& block, float* __restrict values, const Scale& scale, const Level& level) {
+  std::uint8_t codes[Values];
   unpack_codes(block, codes);
-  const float d = from_f16(block.d);
-  for (int j = 0; j < 32; ++j) values[j] = d * (codes[j] - zero);
+  for (int group = 0; group < Values / GroupValues; ++group) {
+    const float factor = scale(group);
+    for (int j = group * GroupValues; j < (group + 1) * GroupValues; ++j) values[j] = factor * level(codes[j]);
+  }
 }
 
-template <class Block>
-void decode_with_minimum(const Block& block, float* __restrict values) {
-  std::uint8_t codes[256];
-  unpack_codes(block, codes);
-  for (int group = 0; group < 8; ++group) {
-    const ScaleAndMinimum stored = group_scale(block.scales, group);
-    const float scale = from_f16(block.d) * stored.scale;
-    const float minimum = from_f16(block.dmin) * stored.minimum;
-    for (int j = 0; j < 32; ++j) values[32 * group + j] = scale * codes[32 * group + j] - minimum;
-  }
+auto centred_on(int zero) {
+  return [zero](int code) { return code - zero; };
+}
+
+auto looked_up_in(const std::int8_t (&levels)[16]) {
+  return [&levels](int code) { return levels[code]; };
+}
+
+template <class Block, class Level>
+void decode_one_group(const Block& block, float scale, const Level& level, float* values) {
+  decode_groups<32, 32>(
+      block, values, [scale](int /*group*/) { return scale; }, level);
+}
+
+template <int GroupValues, class Block, class Level>
+void decode_signed_groups(const Block& block, const Level& level, float* values) {
+  const float d = from_f16(block.d);
+  decode_groups<256, GroupValues>(
+      block, values, [&](int group) { return d * group_scale(block, group); }, level);
 }
 
 void decode(const BlockQ4_0& block, float* values) {
-  decode_centred(block, 8, values);
+  decode_one_group(block, from_f16(block.d), centred_on(8), values);
 }
 
 void decode(const BlockQ5_0& block, float* values) {
-  decode_centred(block, 16, values);
+  decode_one_group(block, from_f16(block.d), centred_on(16), values);
 }
 
-void decode(const BlockQ4_K& block, float* values) {
-  decode_with_minimum(block, values);
+template <OneOf<BlockQ4_1, BlockQ5_1> Block>
+void decode(const Block& block, float* values) {
+  decode_one_group(block, from_f16(block.d), centred_on(0), values);
+  const float m = from_f16(block.m);
+  for (int j = 0; j < 32; ++j) values[j] += m;
 }
 
-void decode(const BlockQ5_K& block, float* values) {
-  decode_with_minimum(block, values);
+void decode(const BlockIQ4_NL& block, float* values) {
+  decode_one_group(block, from_f16(block.d), looked_up_in(kIq4Levels), values);
 }
 
-void decode(const BlockQ6_K& block, float* __restrict values) {
-  std::uint8_t codes[256];
-  unpack_codes(block, codes);
-  for (int group = 0; group < 16; ++group) {
-    const float scale = from_f16(block.d) * block.scales[group];
-    for (int j = 0; j < 16; ++j) values[16 * group + j] = scale * (codes[16 * group + j] - 32);
+void decode(const BlockMXFP4& block, float* values) {
+  decode_one_group(block, std::ldexp(1.0F, block.exponent - 128), looked_up_in(kFp4Levels), values);
+}
+
+void decode(const BlockINT4& block, float* values) {
+  decode_one_group(block, block.scale, centred_on(block.zero), values);
+}
+
+template <OneOf<BlockQ2_K, BlockQ4_K, BlockQ5_K> Block>
+void decode(const Block& block, float* values) {
+  constexpr int kGroupValues = std::same_as<Block, BlockQ2_K> ? 16 : 32;
+  const float d = from_f16(block.d);
+  const auto scale = [&](int group) { return d * scale_and_minimum(block, group).scale; };
+  decode_groups<256, kGroupValues>(block, values, scale, centred_on(0));
+  for (int group = 0; group < 256 / kGroupValues; ++group) {
+    const float minimum = from_f16(block.dmin) * scale_and_minimum(block, group).minimum;
+    for (int j = 0; j < kGroupValues; ++j) values[group * kGroupValues + j] -= minimum;
   }
 }
 
-template <class Block>
-void decode_row(TensorType type, const std::byte* row, std::span<float> values) {
-  const auto* block = reinterpret_cast<const Block*>(row);
-  for (std::size_t i = 0; i < values.size(); i += type_info(type).block_values) decode(*block++, &values[i]);
+void decode(const BlockQ3_K& block, float* values) {
+  decode_signed_groups<16>(block, centred_on(4), values);
+}
+
+void decode(const BlockQ6_K& block, float* values) {
+  decode_signed_groups<16>(block, centred_on(32), values);
+}
+
+void decode(const BlockIQ4_XS& block, float* values) {
+  decode_signed_groups<32>(block, looked_up_in(kIq4Levels), values);
+}
+
+template <TensorType Type>
+void decode_row(const std::byte* row, std::span<float> values) {
+  if constexpr (Type == TensorType::F32) {
+    std::memcpy(values.data(), row, values.size_bytes());
+  } else if constexpr (!is_quantized(Type)) {
+    widen_row<(Type == TensorType::F16 ? from_f16 : from_bf16)>(row, values);
+  } else {
+    const auto* block = reinterpret_cast<const typename Stored<Type>::Block*>(row);
+    static_assert(sizeof *block == type_info(Type).block_bytes);
+    for (std::size_t i = 0; i < values.size(); i += type_info(Type).block_values) decode(*block++, &values[i]);
+  }
 }
 
 }  // namespace
 
 void dequantize_row(TensorType type, const std::byte* row, std::span<float> values) {
-  if (values.empty()) return;
-  switch (type) {
-    case TensorType::F32:
-      std::memcpy(values.data(), row, values.size_bytes());
-      return;
-    case TensorType::F16:
-      return widen_row<from_f16>(row, values);
-    case TensorType::BF16:
-      return widen_row<from_bf16>(row, values);
-    case TensorType::Q8_0:
-      return decode_row<BlockQ8_0>(type, row, values);
-    case TensorType::Q4_0:
-      return decode_row<BlockQ4_0>(type, row, values);
-    case TensorType::Q5_0:
-      return decode_row<BlockQ5_0>(type, row, values);
-    case TensorType::Q4_K:
-      return decode_row<BlockQ4_K>(type, row, values);
-    case TensorType::Q5_K:
-      return decode_row<BlockQ5_K>(type, row, values);
-    case TensorType::Q6_K:
-      return decode_row<BlockQ6_K>(type, row, values);
-  }
+  if (!values.empty()) with_type(type, [&](auto constant) { decode_row<decltype(constant)::value>(row, values); });
 }
 
 }  // namespace tickwise

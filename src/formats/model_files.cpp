@@ -28,7 +28,7 @@ std::shared_ptr<const MappedFile> map_weights(const fs::path& path) {
 }
 
 void refuse_repeated(const ModelFiles& files, const std::string& name, const MappedFile& file) {
-  if (files.tensors.contains(name) || files.unsupported_tensors.contains(name)) {
+  if (files.has_tensor(name)) {
     refuse("{}: tensor {} appears twice in the model's files", file.path().string(), quote(name));
   }
 }
@@ -112,6 +112,12 @@ std::set<std::string> add_safetensors(ModelFiles& files, const fs::path& path) {
     files.unsupported_tensors.emplace(name, type);
     names.insert(name);
   }
+  for (IntegerTensor& tensor : content.integer_tensors) {
+    refuse_repeated(files, tensor.name, *file);
+    tensor.file = file;
+    names.insert(tensor.name);
+    files.integer_tensors.emplace(tensor.name, tensor);
+  }
   for (const Tensor& tensor : content.tensors) names.insert(tensor.name);
   add_tensors(files, file, std::move(content.tensors));
   return names;
@@ -162,18 +168,11 @@ std::string_view advice_for(const fs::path& folder) {
   return "";
 }
 
-void refuse_packed_weights(const Fields& config) {
-  if (const std::optional<Fields> packing = config.object("quantization_config")) {
-    refuse("weights quantised with {} are not supported; use the float model with --quantize, or a GGUF file",
-           quote(packing->text("quant_method").value_or("an unnamed method")));
-  }
-}
-
 ModelFiles open_folder(const fs::path& folder) {
   const fs::path config = folder / "config.json";
   if (!is_present(config)) refuse("{}: the folder has no config.json{}", folder.string(), advice_for(folder));
   ModelFiles files{ModelFormat::HuggingFace, folder, read_json_file(config)};
-  with_place(config.string(), [&] { refuse_packed_weights(Fields(files.metadata)); });
+  files.packing = with_place(config.string(), [&] { return read_int4_packing(Fields(files.metadata)); });
   if (is_present(folder / kIndexName)) {
     add_shards(files);
   } else if (const fs::path single = folder / "model.safetensors"; is_present(single)) {

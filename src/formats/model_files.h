@@ -4,10 +4,13 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.h"
+#include "formats/int4_packing.h"
 #include "formats/tensor.h"
 
 namespace tickwise {
@@ -23,9 +26,15 @@ struct ModelFiles {
   json::object metadata;
   std::map<std::string, Tensor, std::less<>> tensors;
   std::vector<std::shared_ptr<const MappedFile>> weight_files;
-  // The names of safetensors' integer, 8-bit and 64-bit tensors, and their types'. They matter only if a model needs
-  // one.
+  std::map<std::string, IntegerTensor, std::less<>> integer_tensors;
+  // The names of safetensors' other tensors, and their types'. They matter only if a model needs one.
   std::map<std::string, std::string, std::less<>> unsupported_tensors;
+  // From config.json, for a GPTQ or AWQ model.
+  std::optional<Int4Packing> packing;
+
+  bool has_tensor(std::string_view name) const {
+    return tensors.contains(name) || integer_tensors.contains(name) || unsupported_tensors.contains(name);
+  }
 };
 
 // Opens a GGUF file (any part of a split one, or one with only a vocabulary) or a Hugging Face folder.

@@ -129,7 +129,7 @@ Grid round_grid(const Groups& groups, const Grid& fitted, float d, float dmin) {
   return best.grid;
 }
 
-// The inverse of group_scale(), on bytes that start as zero.
+// The inverse of scale_and_minimum(), on bytes that start as zero.
 void store_group_scale(std::uint8_t* scales, int group, int scale, int minimum) {
   if (group < 4) {
     scales[group] |= scale;

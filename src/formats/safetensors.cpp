@@ -44,6 +44,15 @@ Entry read_entry(std::string_view name, const json::value& description) {
           {name, static_cast<std::uint64_t>(ends[0]), static_cast<std::uint64_t>(ends[1] - ends[0])}};
 }
 
+template <class Type>
+TensorOf<Type> view_of(Entry& entry, Type type, int value_bytes, std::span<const std::byte> data) {
+  const auto [name, offset, size] = entry.extent;
+  if (const std::uint64_t needed = count_values(name, entry.shape) * value_bytes; needed != size) {
+    refuse("tensor {} has {} bytes, but its shape and type need {}", quote(name), size, needed);
+  }
+  return {std::string(name), type, std::move(entry.shape), data.subspan(offset, size)};
+}
+
 }  // namespace
 
 SafetensorsContent parse_safetensors(std::span<const std::byte> bytes) {
@@ -64,17 +73,17 @@ SafetensorsContent parse_safetensors(std::span<const std::byte> bytes) {
   SafetensorsContent content;
   std::uint64_t unclaimed = data.size();
   for (Entry& entry : entries) {
-    const auto [name, offset, size] = entry.extent;
-    unclaimed -= size;
+    unclaimed -= entry.extent.size;
     const std::optional<TensorType> type = tensor_type_named(entry.type);
-    if (!type || is_quantized(*type)) {
-      content.unsupported.emplace(name, entry.type);
-      continue;
+    if (type && !is_quantized(*type)) {
+      content.tensors.push_back(view_of(entry, *type, type_info(*type).block_bytes, data));
+    } else if (entry.type == name_of(IntegerType::U8)) {
+      content.integer_tensors.push_back(view_of(entry, IntegerType::U8, 1, data));
+    } else if (entry.type == name_of(IntegerType::I32)) {
+      content.integer_tensors.push_back(view_of(entry, IntegerType::I32, 4, data));
+    } else {
+      content.unsupported.emplace(entry.extent.name, entry.type);
     }
-    if (const std::uint64_t needed = tensor_bytes(name, *type, entry.shape); needed != size) {
-      refuse("tensor {} has {} bytes, but its shape and type need {}", quote(name), size, needed);
-    }
-    content.tensors.push_back({std::string(name), *type, std::move(entry.shape), data.subspan(offset, size)});
   }
   // The format forbids gaps. This also catches a name that the header lists twice.
   if (unclaimed != 0) refuse("{} bytes belong to no tensor", unclaimed);

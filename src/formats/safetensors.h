@@ -11,7 +11,8 @@
 namespace tickwise {
 
 struct SafetensorsContent {
-  std::vector<Tensor> tensors;                     // Views of the parsed bytes.
+  std::vector<Tensor> tensors;  // Views of the parsed bytes.
+  std::vector<IntegerTensor> integer_tensors;
   std::map<std::string, std::string> unsupported;  // The other tensors' names, and their types'.
 };
 

@@ -14,22 +14,29 @@ constexpr std::uint64_t kMaxSize = std::uint64_t{1} << 56;
 
 std::optional<TensorType> tensor_type_named(std::string_view name) {
   const auto* found = std::ranges::find(kTensorTypes, name, &TensorTypeInfo::name);
-  return found == std::end(kTensorTypes) ? std::nullopt : std::optional(found->type);
+  return found == std::end(kTensorTypes) || found->type == TensorType::INT4 ? std::nullopt : std::optional(found->type);
 }
 
 void refuse_tensor_type(std::string_view tensor, std::string_view type) {
   std::string known;
-  for (const TensorTypeInfo& info : kTensorTypes) known.append(known.empty() ? "" : ", ").append(info.name);
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    if (tensor_type_named(info.name)) known.append(known.empty() ? "" : ", ").append(info.name);
+  }
   refuse("tensor {} has the type {}, which is not supported (supported: {})", quote(tensor), quote(type), known);
 }
 
-std::uint64_t tensor_bytes(std::string_view name, TensorType type, std::span<const std::int64_t> shape) {
+std::uint64_t count_values(std::string_view name, std::span<const std::int64_t> shape) {
   std::uint64_t values = 1;
   for (const std::int64_t size : shape) {
     if (size < 0 || __builtin_mul_overflow(values, size, &values) || values > kMaxSize) {
       refuse("tensor {} has an impossibly large shape", quote(name));
     }
   }
+  return values;
+}
+
+std::uint64_t tensor_bytes(std::string_view name, TensorType type, std::span<const std::int64_t> shape) {
+  const std::uint64_t values = count_values(name, shape);
   const TensorTypeInfo& info = type_info(type);
   const std::int64_t columns = shape.empty() ? 1 : shape.back();
   if (columns % info.block_values != 0) {

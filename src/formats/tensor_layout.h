@@ -18,6 +18,9 @@ std::optional<TensorType> tensor_type_named(std::string_view name);
 // Says which types there are.
 [[noreturn]] void refuse_tensor_type(std::string_view tensor, std::string_view type);
 
+// Refuses a shape that overflows.
+std::uint64_t count_values(std::string_view name, std::span<const std::int64_t> shape);
+
 // Refuses a shape that overflows, or whose rows are not whole blocks.
 std::uint64_t tensor_bytes(std::string_view name, TensorType type, std::span<const std::int64_t> shape);
 

@@ -10,7 +10,21 @@ from llama_cpp_tools import FIXTURES, llama_cpp_folder
 
 ROWS, COLUMNS = 4, 512
 # Where a block keeps its F16 scales, which must be finite.
-SCALE_OFFSETS = {"Q8_0": [0], "Q4_0": [0], "Q5_0": [0], "Q4_K": [0, 2], "Q5_K": [0, 2], "Q6_K": [208]}
+SCALE_OFFSETS = {
+    "Q8_0": [0],
+    "Q4_0": [0],
+    "Q5_0": [0],
+    "Q4_K": [0, 2],
+    "Q5_K": [0, 2],
+    "Q6_K": [208],
+    "Q4_1": [0, 2],
+    "Q5_1": [0, 2],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "IQ4_NL": [0],
+    "IQ4_XS": [0],
+    "MXFP4": [],
+}
 
 
 def random_blocks(random: np.random.Generator, block_values: int, block_bytes: int, scales: list[int]) -> Any:
@@ -65,6 +79,10 @@ def main() -> None:
     for name, scales in SCALE_OFFSETS.items():
         block_values, block_bytes = gguf.GGML_QUANT_SIZES[types[name]]
         stored[name] = random_blocks(random, block_values, block_bytes, scales)
+    # The two exponents that give subnormal scales, and the largest whose values are finite.
+    exponents = stored["MXFP4"].reshape(-1, 17)[:, 0]
+    exponents[:] = np.minimum(exponents, 252)
+    exponents[:3] = 0, 1, 252
     for name, data in stored.items():
         writer.add_tensor(name, data, raw_dtype=types[name])
         writer.add_tensor(f"{name}.values", gguf.quants.dequantize(data, types[name]))

@@ -13,24 +13,12 @@
 namespace tickwise::cpu {
 namespace {
 
-// Calls action(std::integral_constant of the type).
-template <int Index = 0, class Action>
-void with_type(TensorType type, const Action& action) {
-  if constexpr (Index < kTensorTypeCount) {
-    constexpr auto kType = static_cast<TensorType>(Index);
-    type == kType ? action(std::integral_constant<TensorType, kType>{}) : with_type<Index + 1>(type, action);
-  }
+template <class Action>
+void with_tile(TensorType type, const Action& action) {
+  with_type(type, [&](auto constant) {
+    if constexpr (decltype(constant)::value <= TensorType::Q6_K) action(constant);
+  });
 }
-
-// clang-format off
-template <TensorType Type> struct Stored;
-template <> struct Stored<TensorType::Q8_0> { using Block = BlockQ8_0; };
-template <> struct Stored<TensorType::Q4_0> { using Block = BlockQ4_0; };
-template <> struct Stored<TensorType::Q5_0> { using Block = BlockQ5_0; };
-template <> struct Stored<TensorType::Q4_K> { using Block = BlockQ4_K; };
-template <> struct Stored<TensorType::Q5_K> { using Block = BlockQ5_K; };
-template <> struct Stored<TensorType::Q6_K> { using Block = BlockQ6_K; };
-// clang-format on
 
 // `steps` holds four codes in each word.
 template <class T>
@@ -62,7 +50,7 @@ void pack_block(const Block& block, int row, T& tile) {
   TICKWISE_EACH(group, T::kGroups) {
     pack_group<T>(steps + group * T::kGroupSteps, row, tile.groups[group]);
     if constexpr (T::kHasMinimum) {
-      const ScaleAndMinimum pair = group_scale(block.scales, group);
+      const ScaleAndMinimum pair = scale_and_minimum(block, group);
       tile.scales.at[group][row] = static_cast<std::int8_t>(pair.scale);
       tile.minimums.at[group / 2][row][group % 2] = pair.minimum;
     } else if constexpr (T::kGroups > 1) {
@@ -125,8 +113,13 @@ float value_at(const Tile<Type>& tile, int row, int column) {
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Matrix& matrix, int parts)
-    : type_(matrix.type), rows_(matrix.rows()), columns_(matrix.columns()), parts_(parts) {
-  with_type(type_, [&](auto type) {
+    : type_(matrix.type),
+      rows_(matrix.rows()),
+      columns_(matrix.columns()),
+      group_blocks_(matrix.group_columns() / 32),
+      column_order_(matrix.column_order()),
+      parts_(parts) {
+  with_tile(type_, [&](auto type) {
     using T = Tile<decltype(type)::value>;
     blocks_ = divide_up(columns_, T::kColumns);
     strip_bytes_ = blocks_ * sizeof(T);
@@ -143,16 +136,10 @@ void PackedMatrix::pack_strip(const Matrix& matrix, int index) const {
   const int first = index * kStripRows;
   const int rows = std::min(kStripRows, rows_ - first);
   const std::size_t stride = row_bytes(type_, columns_);
-  const std::byte* stored = nullptr;
-  std::vector<std::byte> converted;
-  if (matrix.type == matrix.tensor.type) {
-    stored = matrix.tensor.bytes.data() + first * stride;
-  } else {
-    converted.resize(rows * stride);
-    for (int row = 0; row < rows; ++row) matrix.read_row(first + row, converted.data() + row * stride);
-    stored = converted.data();
-  }
-  with_type(type_, [&](auto type) {
+  std::vector<std::byte> buffer(rows * stride);
+  const std::byte* stored = buffer.data();
+  matrix.read_rows(first, rows, buffer.data());
+  with_tile(type_, [&](auto type) {
     auto* tiles = reinterpret_cast<Tile<decltype(type)::value>*>(strip(index));
     for (int block = 0; block < blocks_; ++block) {
       for (int row = 0; row < rows; ++row) pack_row(stored + row * stride, columns_, block, row, tiles[block]);
@@ -161,7 +148,7 @@ void PackedMatrix::pack_strip(const Matrix& matrix, int index) const {
 }
 
 void PackedMatrix::read_row(int row, std::span<float> values) const {
-  with_type(type_, [&](auto type) {
+  with_tile(type_, [&](auto type) {
     using T = Tile<decltype(type)::value>;
     const auto* tiles = reinterpret_cast<const T*>(strip(row / kStripRows));
     for (int column = 0; column < columns_; ++column) {

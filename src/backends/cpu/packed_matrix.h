@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/kernels/layout.h"
-#include "program/program.h"
+#include "program/matrix.h"
 
 namespace tickwise::cpu {
 
@@ -31,6 +31,10 @@ class PackedMatrix {
   int columns() const { return columns_; }
   int strips() const { return (rows_ + kStripRows - 1) / kStripRows; }
   int blocks() const { return blocks_; }
+  // INT4 only: so many blocks share a scale and a zero point.
+  int group_blocks() const { return group_blocks_; }
+  // See Matrix::column_order.
+  const std::vector<int>* column_order() const { return column_order_.get(); }
   std::size_t strip_bytes() const { return strip_bytes_; }
   std::byte* strip(int index) const;
 
@@ -38,6 +42,8 @@ class PackedMatrix {
   TensorType type_;
   int rows_;
   int columns_;
+  int group_blocks_;
+  ColumnOrder column_order_;
   int blocks_ = 0;
   std::size_t strip_bytes_ = 0;
   std::vector<std::byte*> parts_;

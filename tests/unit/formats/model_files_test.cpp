@@ -134,11 +134,23 @@ TEST(ModelFiles, ReadsJsonWithAByteOrderMarkAndCrLf) {
   EXPECT_EQ(files.tensors.size(), kMistralTensors);
 }
 
-TEST(ModelFiles, RefusesGptqAndAwqByName) {
+TEST(ModelFiles, RefusesOtherWaysToQuantiseByName) {
   const ModelCopy folder("tiny-llama");
-  for (const std::string method : {"gptq", "awq"}) {
-    folder.write("config.json", R"({"quantization_config": {"bits": 4, "quant_method": ")" + method + "\"}}");
-    EXPECT_REFUSED(open_model_files(folder.path()), "config.json: weights quantised with '" + method + "'");
+  const std::pair<std::string, std::string> cases[] = {
+      {R"("quant_method": "bitsandbytes")", "config.json: weights quantised with 'bitsandbytes' are not supported"},
+      {R"("quant_method": "compressed-tensors")", "'compressed-tensors'"},
+      {R"("load_in_4bit": true)", "an unnamed method"},
+      {R"("quant_method": "gptq", "bits": 8)", "'gptq' to 8 bits"},
+      {R"("quant_method": "gptq", "group_size": 16)", "group_size is 16"},
+      {R"("quant_method": "gptq", "group_size": 0)", "group_size is 0"},
+      {R"("quant_method": "gptq", "checkpoint_format": "bitblas")", "the format 'bitblas'"},
+      {R"("quant_method": "gptq", "is_marlin_format": true)", "the format 'marlin'"},
+      {R"("quant_method": "awq", "version": "GEMV")", "the version 'gemv'"},
+      {R"("quant_method": "awq", "backend": "llm-awq")", "'llm-awq'"},
+      {R"("quant_method": "awq", "zero_point": false)", "without zero points"}};
+  for (const auto& [fields, message] : cases) {
+    folder.write("config.json", R"({"quantization_config": {)" + fields + "}}");
+    EXPECT_REFUSED(open_model_files(folder.path()), message);
   }
 }
 

@@ -42,6 +42,7 @@ double squared_error(const std::vector<float>& a, const std::vector<float>& b) {
 
 TEST(Dequantize, EveryTypeEqualsTheGgufPackageOnRandomBlocks) {
   for (const TensorTypeInfo& info : kTensorTypes) {
+    if (info.type == INT4) continue;  // In no GGUF file.
     ASSERT_EQ(recorded(info.name).type, info.type);
     EXPECT_TRUE(values_of(recorded(info.name)) == values_of(recorded(info.name, ".values"))) << info.name;
   }
