@@ -19,7 +19,7 @@ import torch
 from llama_cpp_tools import FIXTURES, llama_cpp_folder
 from safetensors.torch import load_file, save_file
 from tiny_logits import record_logits, record_published_logits
-from tiny_recipes import MIXED, RECIPES, SERVED, VOCABULARY, Published, Recipe
+from tiny_recipes import RECIPES, SERVED, VOCABULARY, Mixed, Published, Recipe
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -150,14 +150,18 @@ def record_draft(tokenizer: PreTrainedTokenizerFast) -> None:
     save(model, SERVED, tokenizer, MODELS / DRAFT)
 
 
-def record_mixed(tokenizer: PreTrainedTokenizerFast, llama_cpp: Path) -> None:
+def record_mixed(recipe: Mixed, tokenizer: PreTrainedTokenizerFast, llama_cpp: Path) -> None:
     gguf = importlib.import_module("gguf")
-    model = random_model(MIXED)
-    output = MODELS / f"{MIXED.name}.gguf"
+    model = random_model(recipe)
+    output = MODELS / f"{recipe.name}.gguf"
     with tempfile.TemporaryDirectory() as scratch:
-        save(model, MIXED, tokenizer, Path(scratch) / "mixed")
-        source = convert(Path(scratch) / "mixed", MIXED)
-        overrides = ["--tensor-type", "attn_k=q5_k", "--tensor-type", "attn_output=q4_0"]
+        save(model, recipe, tokenizer, Path(scratch) / "mixed")
+        source = convert(Path(scratch) / "mixed", recipe)
+        overrides = []
+        for name, kind in recipe.types.items():
+            overrides += (
+                ["--token-embedding-type", kind] if name == "token_embd" else ["--tensor-type", f"{name}={kind}"]
+            )
         command = [str(llama_cpp / "build/bin/llama-quantize"), *overrides, str(source), str(output), "Q4_K_M", "1"]
         subprocess.run(command, check=True, capture_output=True)
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(output).tensors}
@@ -165,12 +169,12 @@ def record_mixed(tokenizer: PreTrainedTokenizerFast, llama_cpp: Path) -> None:
     for name, weight in model.named_parameters():
         tensor = stored[names.get_name(name, try_suffixes=[".weight"])]
         weight.copy_(torch.tensor(gguf.quants.dequantize(tensor.data, tensor.tensor_type)))
-    record_logits(model, MIXED, LOGITS)
+    record_logits(model, recipe, LOGITS)
 
 
 def main() -> None:
     llama_cpp = llama_cpp_folder()
-    known = [*(recipe.name for recipe in RECIPES), DRAFT, MIXED.name]
+    known = [*(recipe.name for recipe in RECIPES), DRAFT]
     chosen = sys.argv[1:] or known
     if not set(chosen) <= set(known):
         sys.exit(f"The models are {', '.join(known)}.")
@@ -180,13 +184,13 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     tokenizer = train_tokenizer()
-    for recipe in RECIPES:
-        if recipe.name in chosen:
+    for recipe in (recipe for recipe in RECIPES if recipe.name in chosen):
+        if isinstance(recipe, Mixed):
+            record_mixed(recipe, tokenizer, llama_cpp)
+        else:
             record(recipe, tokenizer)
     if DRAFT in chosen:
         record_draft(tokenizer)
-    if MIXED.name in chosen:
-        record_mixed(tokenizer, llama_cpp)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,13 @@ class Published(Recipe):
         return dict(text_config=text_config, vision_config=self.vision) | ids
 
 
+@dataclass
+class Mixed(Recipe):
+    """A GGUF file alone, which llama-quantize makes Q4_K_M but for the tensors that are given a type."""
+
+    types: dict[str, str] = field(default_factory=dict)
+
+
 def sizes(width: int, mlp: int, heads: int, kv_heads: int, **more: Any) -> dict[str, Any]:
     return (
         dict(hidden_size=width, intermediate_size=mlp, num_attention_heads=heads, num_key_value_heads=kv_heads) | more
@@ -90,7 +97,14 @@ RECIPES = [
     Recipe("qwen3", "qwen3", sizes(32, 96, 6, 3, head_dim=32, attention_bias=True, rope_parameters=TUNED_YARN)),
 ]
 # Rows of 288 do not suit a K type, so llama-quantize falls back as it does for SmolLM2.
-MIXED = Recipe("mixed-Q4_K_M", "qwen3", sizes(256, 288, 4, 1, head_dim=64, tie_word_embeddings=True))
+WIDE = sizes(256, 288, 4, 1, head_dim=64, tie_word_embeddings=True)
+RARER_TYPES = dict(token_embd="iq4_xs", attn_q="q2_k", attn_k="q3_k", attn_v="q4_1", attn_output="q5_1") | dict(
+    ffn_gate="iq4_nl", ffn_up="iq4_xs", ffn_down="mxfp4"
+)
+RECIPES += [
+    Mixed("mixed-Q4_K_M", "qwen3", WIDE, types=dict(attn_k="q5_k", attn_output="q4_0")),
+    Mixed("mixed-rarer-Q4_K_M", "qwen3", WIDE | dict(num_hidden_layers=1), types=RARER_TYPES),
+]
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 
@@ -237,5 +251,11 @@ RECIPES += [
         long_positions=[1, 70, 319, 320, 420],
     ),
     Published("phi2", "phi", PHI2),
-    Published("gpt2", "gpt2", GPT2, gains={"wte": 2.0, "wpe": 2.0, "c_attn": 1.4}),
+    Published(
+        "gpt2",
+        "gpt2",
+        GPT2,
+        gains={"wte": 2.0, "wpe": 2.0, "c_attn": 1.4},
+        variants=[dict(scale_attn_weights=False), dict(scale_attn_by_inverse_layer_idx=True)],
+    ),
 ]
