@@ -26,10 +26,11 @@ struct ModelInfo {
   std::int64_t kv_tokens = 0;
   bool has_chat_template = false;
   MemoryPlan memory;
-  // What a pass costs. A multiply-add is two operations.
+  // What a pass costs. A multiply-add is two operations. Of a mixture of experts, only the active ones count.
   std::int64_t operations_per_token = 0;     // Of the products that every token goes through.
   std::int64_t operations_per_sample = 0;    // Of those that only a row that is sampled goes through.
   std::int64_t operations_per_attended = 0;  // For one token that attends to one position.
+  std::int64_t weight_bytes_per_token = 0;   // That one token reads, and so the least that any step does.
   std::int64_t kv_bytes_per_token = 0;
   // The machine's limits, measured at load with this model's weights and arithmetic. 0 when they were not measured.
   double peak_bytes_per_second = 0;

@@ -45,7 +45,7 @@ void serve_here(EngineOptions options, Server& server, client::Load& load) {
                    .operations_per_second = model.peak_operations_per_second,
                    .operations_per_token = static_cast<double>(model.operations_per_token),
                    .operations_per_sample = static_cast<double>(model.operations_per_sample),
-                   .weight_bytes = static_cast<double>(model.memory.weights),
+                   .weight_bytes = static_cast<double>(model.weight_bytes_per_token),
                    .kv_bytes_per_token = static_cast<double>(model.kv_bytes_per_token)};
 }
 

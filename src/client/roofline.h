@@ -10,7 +10,7 @@ struct Roofline {
   double operations_per_second = 0;
   double operations_per_token = 0;
   double operations_per_sample = 0;  // What a token that is sampled from costs besides.
-  double weight_bytes = 0;
+  double weight_bytes = 0;           // The least that a step reads: all of its tokens may choose the same experts.
   double kv_bytes_per_token = 0;
 
   double prefill_seconds(double tokens) const {

@@ -16,8 +16,9 @@ constexpr telemetry::Device kDevice = telemetry::Device::Cpu;
 constexpr double kSecondsPerPicture = 0.25;
 
 // By the index in Op. Keeping the logit rows is the first part of making logits.
-constexpr std::array kOpKinds = {OpKind::Embed,    OpKind::Project, OpKind::RopeAndCache, OpKind::Attention,
-                                 OpKind::GatedMlp, OpKind::Logits,  OpKind::Logits};
+constexpr std::array kOpKinds = {OpKind::Embed,        OpKind::Project,   OpKind::Normalize,
+                                 OpKind::RopeAndCache, OpKind::Attention, OpKind::Mlp,
+                                 OpKind::Experts,      OpKind::Logits,    OpKind::Logits};
 static_assert(kOpKinds.size() == std::variant_size_v<Op>);
 
 Timeline& timeline_of(const ActiveRequest& request) {

@@ -4,10 +4,12 @@
 
 namespace tickwise {
 
-void check_batch(const Batch& batch, const BackendOptions& options, int vocabulary) {
+void check_batch(const Batch& batch, const BackendOptions& options, const Program& program) {
   const auto require = [](bool holds, std::string_view fault) {
     if (!holds) fail(Status::Unknown, "the back end was given a batch with {}", fault);
   };
+  const int vocabulary = program.vocabulary();
+  const std::optional<int> positions = program.position_limit();
   std::int64_t tokens = 0;
   std::int64_t logit_rows = 0;
   for (const Segment& segment : batch) {
@@ -15,6 +17,7 @@ void check_batch(const Batch& batch, const BackendOptions& options, int vocabula
     require(count > 0 && segment.first_position >= 0, "an empty segment or a negative position");
     require(segment.logit_rows >= 0 && segment.logit_rows <= count, "more logit rows than tokens in a segment");
     require(segment.first_position + count <= std::ssize(segment.pages) * kPageTokens, "a position past its pages");
+    require(!positions || segment.first_position + count <= *positions, "a position that the model has not learned");
     for (const PageId page : segment.pages) require(page >= 0 && page < options.pages, "a page outside the pool");
     for (const Token token : segment.tokens)
       require(token >= 0 && token < vocabulary, "a token outside the vocabulary");

@@ -31,7 +31,7 @@ struct Peaks {
 };
 
 // Throws Status::Unknown for a batch that would take a back end outside its memory.
-void check_batch(const Batch& batch, const BackendOptions& options, int vocabulary);
+void check_batch(const Batch& batch, const BackendOptions& options, const Program& program);
 
 // Runs one Program, and owns its weights and its KV pages. One thread at a time calls it.
 // A row's logits depend only on its sequence's tokens: not on the batch, the chunking, the page ids or the threads.

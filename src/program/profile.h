@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/clock.h"
@@ -28,29 +29,28 @@ class Profiler {
 
   // `batch` stays valid through the run.
   void start(const Batch& batch);
-  // Charges the time since the last call to the op.
-  void finished(const Op& op);
+  // Charges the time since the last call to the op. For Experts, `expert_rows` says how many rows went to each.
+  void finished(const Op& op, std::span<const int> expert_rows);
 
   const Profile& profile() const { return profile_; }
 
  private:
   // Of the rows that are still in the pass.
   struct Reach {
-    int window = -1;       // That it was counted for.
+    int window = 0;        // That it was counted for.
     double attended = 0;   // Pairs of a row and a position.
     double positions = 0;  // Distinct ones.
   };
 
   const Reach& reach(int window);
   double position_bytes(int state) const;
-  void add_product(const Matrix& matrix, OpWork& work) const;
 
   const Program& program_;
   double bytes_per_kv_value_;
   const Batch* batch_ = nullptr;
   bool only_logit_rows_ = false;
   double rows_ = 0;
-  Reach reach_;
+  std::vector<Reach> reaches_;             // One for each window met so far.
   std::vector<std::uint64_t> last_count_;  // For each page, the count that last met it.
   std::uint64_t count_ = 0;
   Clock::time_point mark_;

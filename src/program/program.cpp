@@ -1,9 +1,8 @@
 #include "program/program.h"
 
-#include <cstring>
+#include <algorithm>
+#include <cmath>
 #include <set>
-
-#include "formats/quantize.h"
 
 namespace tickwise {
 namespace {
@@ -12,18 +11,58 @@ std::int64_t values_of(const Matrix& matrix) {
   return std::int64_t{matrix.rows()} * matrix.columns();
 }
 
+// In the order of use: every expert widens its rows before any narrows them again.
+template <class Visit>
+void for_each_expert_product(const Op& op, const Visit& visit) {
+  const auto* mixture = std::get_if<Experts>(&op);
+  if (mixture == nullptr) return;
+  for (const Experts::Expert& expert : mixture->experts) {
+    visit(expert.up);
+    visit(expert.gate);
+  }
+  for (const Experts::Expert& expert : mixture->experts) visit(expert.down);
+}
+
+std::int64_t values_of(const Norm& norm) {
+  return std::ssize(norm.weight) + std::ssize(norm.bias);
+}
+
+std::int64_t values_of(const std::optional<Norm>& norm) {
+  return norm ? values_of(*norm) : 0;
+}
+
+// An op's parameters outside its matrices.
+std::int64_t vector_values_of(const Op& op) {
+  std::int64_t values = std::visit(
+      [](const auto& typed) -> std::int64_t {
+        if constexpr (requires { typed.norm; }) return values_of(typed.norm);
+        return 0;
+      },
+      op);
+  const auto add_bias = [&](const Linear& linear) { values += std::ssize(linear.bias); };
+  for_each_dense_product(op, add_bias);
+  for_each_expert_product(op, add_bias);
+  if (const auto* rope = std::get_if<RopeAndCache>(&op)) {
+    values += values_of(rope->query_norm);
+    if (rope->write) values += values_of(rope->write->key_norm) + values_of(rope->write->value_norm);
+  } else if (const auto* attention = std::get_if<Attention>(&op)) {
+    values += std::ssize(attention->sinks);
+  } else if (const auto* mixture = std::get_if<Experts>(&op)) {
+    values += values_of(mixture->router_norm) + std::ssize(mixture->scales);
+  }
+  return values;
+}
+
 }  // namespace
 
-void Matrix::read_row(int row, std::byte* out) const {
-  const std::size_t stored_bytes = row_bytes(tensor.type, columns());
-  const std::byte* stored = tensor.bytes.data() + row * stored_bytes;
-  if (type == tensor.type) {
-    std::memcpy(out, stored, stored_bytes);
-    return;
+std::optional<int> Program::position_limit() const {
+  std::optional<int> limit;
+  for (const Op& op : ops) {
+    const auto* embed = std::get_if<Embed>(&op);
+    if (embed == nullptr || !embed->positions) continue;
+    limit = std::min(limit.value_or(embed->positions->rows()), embed->positions->rows());
   }
-  std::vector<float> values(columns());
-  dequantize_row(tensor.type, stored, values);
-  quantize_row(type, values, out);
+  return limit;
 }
 
 std::vector<const Matrix*> distinct_matrices(const Program& program) {
@@ -32,26 +71,54 @@ std::vector<const Matrix*> distinct_matrices(const Program& program) {
   const auto add = [&](const Matrix& matrix) {
     if (seen.insert(matrix.identity()).second) distinct.push_back(&matrix);
   };
+  const auto add_weight = [&](const Linear& linear) { add(linear.weight); };
   for (const Op& op : program.ops) {
-    if (const auto* embed = std::get_if<Embed>(&op)) add(embed->table);
-    for_each_product(op, add);
+    if (const auto* embed = std::get_if<Embed>(&op)) {
+      add(embed->table);
+      if (embed->positions) add(*embed->positions);
+    }
+    for_each_dense_product(op, add_weight);
+    for_each_expert_product(op, add_weight);
   }
   return distinct;
 }
 
+double ProgramCost::expected_weight_bytes(int tokens) const {
+  const double still_idle = std::pow(1 - active_expert_share, std::max(tokens - 1, 0));
+  return static_cast<double>(weight_bytes) + static_cast<double>(idle_expert_bytes) * (1 - still_idle);
+}
+
 ProgramCost cost_of(const Program& program) {
   ProgramCost cost;
-  for (const Matrix* matrix : distinct_matrices(program)) {
-    cost.parameters += values_of(*matrix);
-    cost.weight_bytes += matrix->rows() * row_bytes(matrix->type, matrix->columns());
-  }
+  for (const Matrix* matrix : distinct_matrices(program)) cost.parameters += values_of(*matrix);
   std::int64_t* operations = &cost.operations_per_token;
+  std::int64_t expert_bytes = 0;
   for (const Op& op : program.ops) {
-    for_each_product(op, [&](const Matrix& matrix) { *operations += 2 * values_of(matrix); });
-    if (std::holds_alternative<KeepLogitRows>(op)) operations = &cost.operations_per_logit_row;
-    if (const auto* attention = std::get_if<Attention>(&op)) {
+    cost.parameters += vector_values_of(op);
+    for_each_dense_product(op, [&](const Linear& linear) {
+      *operations += 2 * values_of(linear.weight);
+      cost.weight_bytes += linear.weight.bytes();
+    });
+    if (const auto* mixture = std::get_if<Experts>(&op)) {
+      std::int64_t values = 0;
+      std::int64_t bytes = 0;
+      for_each_expert_product(op, [&](const Linear& linear) {
+        values += values_of(linear.weight);
+        bytes += linear.weight.bytes();
+      });
+      const std::int64_t active_bytes = bytes / std::ssize(mixture->experts) * mixture->active;
+      *operations += 2 * values / std::ssize(mixture->experts) * mixture->active;
+      cost.weight_bytes += active_bytes;
+      cost.idle_expert_bytes += bytes - active_bytes;
+      expert_bytes += bytes;
+    } else if (const auto* attention = std::get_if<Attention>(&op)) {
       cost.operations_per_attended += 4 * program.slot_widths[attention->query];
+    } else if (std::holds_alternative<KeepLogitRows>(op)) {
+      operations = &cost.operations_per_logit_row;
     }
+  }
+  if (expert_bytes > 0) {
+    cost.active_expert_share = 1 - static_cast<double>(cost.idle_expert_bytes) / static_cast<double>(expert_bytes);
   }
   for (const KvState& state : program.states) cost.kv_values_per_token += 2 * state.kv_heads * state.head_size;
   return cost;

@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <optional>
-#include <tuple>
 #include <variant>
 #include <vector>
 
-#include "formats/tensor.h"
+#include "program/activation.h"
+#include "program/matrix.h"
 
 // A model's forward pass as plain data: a short list of coarse ops over a few activation slots.
 namespace tickwise {
@@ -14,34 +14,28 @@ namespace tickwise {
 // An index into Program::slot_widths. A slot holds one F32 row for each token of the batch.
 using Slot = int;
 
-// [rows, columns]; a product maps `columns` inputs to `rows` outputs.
-struct Matrix {
-  Tensor tensor;
-  // What a back end computes with. Where it differs from the tensor's, each row is quantised while it loads.
-  TensorType type = TensorType::F32;
-
-  int rows() const { return static_cast<int>(tensor.shape[0]); }
-  int columns() const { return static_cast<int>(tensor.shape[1]); }
-  // Equal for two matrices that are the same numbers, as tied embeddings are.
-  using Identity = std::tuple<const std::byte*, TensorType, int, int>;
-  Identity identity() const { return {tensor.bytes.data(), type, rows(), columns()}; }
-  // Writes one row in `type`'s layout.
-  void read_row(int row, std::byte* out) const;
+// weight * x + bias
+struct Linear {
+  Matrix weight;
+  std::vector<float> bias;  // Empty is zeros.
 };
 
-// x * weight / sqrt(mean(x^2) + epsilon)
-struct RmsNorm {
-  std::vector<float> weight;
+// x * weight / sqrt(mean(x^2) + epsilon) + bias. A layer norm first subtracts mean(x) from x.
+struct Norm {
+  enum class Kind { Rms, Layer };
+  std::vector<float> weight;  // Empty is ones.
   float epsilon = 0;
+  Kind kind = Kind::Rms;
+  std::vector<float> bias;  // Empty is zeros.
 };
 
+// Turns the first 2 * frequencies.size() values of a head, and leaves the rest as they are.
 struct Rope {
-  // Which two of a head's values turn together: i and i + half (transformers), or 2i and 2i + 1 (Llama in GGUF).
+  // Which two values turn together: i and i + frequencies.size() (transformers), or 2i and 2i + 1 (Llama in GGUF).
   enum class Pairing { Halves, Adjacent };
   Pairing pairing = Pairing::Halves;
-  std::vector<float>
-      frequencies;  // Radians per position, one for each pair: a multiple of 8. The angle is their F32 product.
-  float scale = 1;  // Multiplies cos and sin (YaRN).
+  std::vector<float> frequencies;  // Radians per position, one for each pair. The angle is their F32 product.
+  float scale = 1;                 // Multiplies cos and sin (YaRN, LongRoPE).
 };
 
 // The state that an attention layer keeps in each page. Several Attention ops may read one.
@@ -51,34 +45,50 @@ struct KvState {
   int window = 0;     // A query sees this many positions, its own included. 0 is all of them.
 };
 
-// output = table[token]
+// output = table[token] * scale + positions[position]. It comes before KeepLogitRows.
 struct Embed {
   Matrix table;
   Slot output = 0;
+  float scale = 1;
+  std::optional<Matrix> positions;  // Its rows limit the context.
 };
 
-// For each target, output = weight * norm(input) + bias.
+// For each target, output = linear(norm(input)). No output is the input.
 struct Project {
   struct Target {
-    Matrix weight;
-    std::vector<float> bias;  // May be empty.
+    Linear linear;
     Slot output = 0;
     bool accumulate = false;  // Adds to the output, as a residual connection does.
   };
   Slot input = 0;
-  std::optional<RmsNorm> norm;
+  std::optional<Norm> norm;
   std::vector<Target> targets;
 };
 
-// Normalises and rotates each head of the query and the key, in place, and writes key and value to the cache.
+// output = norm(input) * scale, or with `accumulate`, (output + norm(input)) * scale. The slots may be the same.
+// A norm whose weight is shorter than the row takes each run of that many values by itself.
+struct Normalize {
+  Slot input = 0;
+  Norm norm;
+  Slot output = 0;
+  bool accumulate = false;
+  float scale = 1;
+};
+
+// Normalises and rotates each head of the query, in place. Does the same to the key, normalises the value, and writes
+// both to the cache. Every norm is over one head.
 struct RopeAndCache {
+  struct Write {
+    Slot key = 0;
+    Slot value = 0;  // May be `key`: neither slot is changed.
+    std::optional<Norm> key_norm;
+    std::optional<Norm> value_norm;
+  };
   Slot query = 0;
-  Slot key = 0;
-  Slot value = 0;
-  std::optional<RmsNorm> query_norm;  // Over one head.
-  std::optional<RmsNorm> key_norm;
-  int rope = 0;   // Index into Program::ropes.
-  int state = 0;  // Index into Program::states.
+  std::optional<Norm> query_norm;
+  std::optional<int> rope;     // Index into Program::ropes. Without one, nothing turns.
+  int state = 0;               // Index into Program::states.
+  std::optional<Write> write;  // Absent in a layer that reads an earlier layer's state.
 };
 
 // Causal softmax(scale * q . k) v over the cache. Query head h reads KV head h / (heads / kv_heads).
@@ -87,15 +97,48 @@ struct Attention {
   Slot output = 0;
   int state = 0;
   float scale = 1;
+  float softcap = 0;         // Unless 0, each scaled score s becomes softcap * tanh(s / softcap).
+  std::vector<float> sinks;  // Empty, or for each query head a logit that joins the softmax and has no value.
 };
 
-// residual += down * (silu(gate * x) * (up * x)), where x = norm(residual)
-struct GatedMlp {
-  Slot residual = 0;
-  RmsNorm norm;
-  Matrix gate;
-  Matrix up;
-  Matrix down;
+// As many of a slot's values as its reader needs, from `first` on.
+struct Columns {
+  Slot slot = 0;
+  int first = 0;
+};
+
+// output = down(activation(gate(x), up)), where x = norm(input). The slots may be the same.
+struct Mlp {
+  Slot input = 0;
+  std::optional<Norm> norm;
+  Linear gate;
+  // Ones (a plain MLP), a second projection of x (a gated one), or values that an earlier op left in a slot.
+  std::variant<std::monostate, Linear, Columns> up;
+  Activation activation;
+  Linear down;
+  Slot output = 0;
+  bool accumulate = false;
+};
+
+// A mixture of gated MLPs over x = norm(input). A token goes to the `active` experts with the largest router logits,
+// and ties go to the lower id. Their outputs are weighted and summed in id order. The slots may be the same.
+struct Experts {
+  struct Expert {
+    Linear gate;
+    Linear up;
+    Linear down;
+  };
+  Slot input = 0;
+  Norm norm;
+  Linear router;                    // [experts, width]
+  std::optional<Norm> router_norm;  // When set, the router reads router_norm(input) and not x.
+  int active = 0;                   // From 1 to the number of experts.
+  bool renormalize = true;          // The weights are a softmax over the chosen logits. Otherwise it is over all.
+  std::vector<float> scales;        // Empty, or for each expert a factor on its weight.
+  std::vector<Expert> experts;      // All of one shape. Their types may differ.
+  Activation activation;
+  Slot output = 0;
+  bool accumulate = false;
 };
 
 // Drops the rows that need no logits from these slots and from the rest of the pass.
@@ -104,14 +147,15 @@ struct KeepLogitRows {
   std::vector<Slot> slots;
 };
 
-// The last op, after a KeepLogitRows: logits = weight * norm(input)
+// The last op, after a KeepLogitRows: logits = linear(norm(input))
 struct Logits {
   Slot input = 0;
-  RmsNorm norm;
-  Matrix weight;  // With tied embeddings, its tensor has the same bytes as Embed's.
+  Norm norm;
+  Linear linear;      // With tied embeddings, its weight has the same identity as Embed's table.
+  float softcap = 0;  // As in Attention.
 };
 
-using Op = std::variant<Embed, Project, RopeAndCache, Attention, GatedMlp, KeepLogitRows, Logits>;
+using Op = std::variant<Embed, Project, Normalize, RopeAndCache, Attention, Mlp, Experts, KeepLogitRows, Logits>;
 
 struct Program {
   std::vector<int> slot_widths;
@@ -119,32 +163,44 @@ struct Program {
   std::vector<KvState> states;
   std::vector<Op> ops;
 
-  int vocabulary() const { return std::get<Logits>(ops.back()).weight.rows(); }
+  int vocabulary() const { return std::get<Logits>(ops.back()).linear.weight.rows(); }
+  // The longest sequence that learned positions allow. Absent where there are none.
+  std::optional<int> position_limit() const;
 };
 
-// Calls visit(matrix) for each matrix that the op multiplies by.
+// Calls visit(linear) for each product that all of the op's rows go through: a mixture's router, but not its experts.
 template <class Visit>
-void for_each_product(const Op& op, const Visit& visit) {
+void for_each_dense_product(const Op& op, const Visit& visit) {
   if (const auto* project = std::get_if<Project>(&op)) {
-    for (const Project::Target& target : project->targets) visit(target.weight);
-  } else if (const auto* mlp = std::get_if<GatedMlp>(&op)) {
-    for (const Matrix* matrix : {&mlp->gate, &mlp->up, &mlp->down}) visit(*matrix);
+    for (const Project::Target& target : project->targets) visit(target.linear);
+  } else if (const auto* mlp = std::get_if<Mlp>(&op)) {
+    if (const auto* up = std::get_if<Linear>(&mlp->up)) visit(*up);
+    visit(mlp->gate);
+    visit(mlp->down);
+  } else if (const auto* mixture = std::get_if<Experts>(&op)) {
+    visit(mixture->router);
   } else if (const auto* logits = std::get_if<Logits>(&op)) {
-    visit(logits->weight);
+    visit(logits->linear);
   }
 }
 
-// Every matrix of the program. Tied embeddings come once.
+// Every matrix of the program, in the order of use. Tied embeddings come once.
 std::vector<const Matrix*> distinct_matrices(const Program& program);
 
 // Arithmetic and memory traffic, known before anything runs. A multiply-add is two operations.
+// Of a mixture of experts, the operations count the active ones.
 struct ProgramCost {
-  std::int64_t parameters = 0;
-  std::int64_t weight_bytes = 0;              // Of all distinct matrices.
+  std::int64_t parameters = 0;                // Of distinct matrices, norms, biases, sinks and experts' scales.
+  std::int64_t weight_bytes = 0;              // That one token reads: no lookup tables, and only its own experts.
   std::int64_t operations_per_token = 0;      // Of the products that every token goes through.
   std::int64_t operations_per_logit_row = 0;  // Of the products after KeepLogitRows.
   std::int64_t operations_per_attended = 0;   // For one token that attends to one position, over all layers.
   std::int64_t kv_values_per_token = 0;
+  std::int64_t idle_expert_bytes = 0;  // Of the experts that one token does not go to.
+  double active_expert_share = 0;      // Active experts over all experts.
+
+  // What a batch reads when each token picks its experts independently and evenly.
+  double expected_weight_bytes(int tokens) const;
 };
 
 ProgramCost cost_of(const Program& program);

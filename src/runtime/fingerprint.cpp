@@ -10,8 +10,8 @@
 
 namespace tickwise {
 
-std::string model_fingerprint(const ModelFiles& files, Quantization quantize, KvType kv_type, Isa isa) {
-  std::string summary = fmt::format("{} {} {} {}", kNumericsVersion, static_cast<int>(quantize),
+std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa) {
+  std::string summary = fmt::format("{} {} {} {} {}", kNumericsVersion, static_cast<int>(quantize), long_rope,
                                     static_cast<int>(kv_type), isa_name(isa));
   // A GGUF file holds its own configuration.
   if (files.format == ModelFormat::HuggingFace) summary += json::serialize(files.metadata);

@@ -14,6 +14,6 @@ inline constexpr int kNumericsVersion = 1;
 
 // 32 hex digits that differ whenever the same tokens could give different pages. It does not depend on the files'
 // names or times. Reads all the weights, and leaves none of them resident.
-std::string model_fingerprint(const ModelFiles& files, Quantization quantize, KvType kv_type, Isa isa);
+std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa);
 
 }  // namespace tickwise

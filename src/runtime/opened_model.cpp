@@ -30,8 +30,8 @@ std::string tensor_type_shares(const Program& program) {
 
 }  // namespace
 
-OpenedModel::OpenedModel(const std::filesystem::path& path, Quantization quantize)
-    : files(open_model_files(path)), model(build_model(files, quantize)) {}
+OpenedModel::OpenedModel(const std::filesystem::path& path, const ModelOptions& options)
+    : files(open_model_files(path)), model(build_model(files, options.quantize, options.max_context)) {}
 
 BackendOptions batch_limits(const Program& program, KvType kv_type, std::optional<int> max_step_tokens) {
   // Products are at full speed well before 1,024 rows. Logits are the largest scratch: keep them to 64 MiB.
@@ -43,8 +43,19 @@ BackendOptions batch_limits(const Program& program, KvType kv_type, std::optiona
 }
 
 void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device) {
+  const int context = demand.max_context.value_or(demand.own_context);
+  if (const std::optional<int> positions = program.position_limit()) {
+    // The warm-up fills a page.
+    if (*positions < kPageTokens)
+      refuse("model {}: {} learned positions are fewer than the {} that are needed", quote(demand.name), *positions,
+             kPageTokens);
+    if (*positions < context) {
+      refuse("model {}: {} learned positions cannot serve a context of {} tokens; set --max-context to at most {}",
+             quote(demand.name), *positions, context, *positions);
+    }
+  }
   // Scratch may grow with the longest sequence that the pool can hold.
-  limits.pages = divide_up(demand.max_context.value_or(demand.own_context), kPageTokens);
+  limits.pages = divide_up(context, kPageTokens);
   const BackendFootprint footprint = device.footprint(program, limits);
   demand.weights += footprint.weights;
   demand.scratch += footprint.scratch;
@@ -68,6 +79,7 @@ ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotme
           .operations_per_token = cost.operations_per_token,
           .operations_per_sample = cost.operations_per_logit_row,
           .operations_per_attended = cost.operations_per_attended,
+          .weight_bytes_per_token = cost.weight_bytes,
           .kv_bytes_per_token = static_cast<std::int64_t>(demand.per_page / kPageTokens)};
 }
 

@@ -12,7 +12,7 @@ namespace tickwise {
 
 // A model whose files have been checked and whose Program is written, but whose weights are unread.
 struct OpenedModel {
-  OpenedModel(const std::filesystem::path& path, Quantization quantize);
+  OpenedModel(const std::filesystem::path& path, const ModelOptions& options);
 
   ModelFiles files;
   Model model;
@@ -21,7 +21,7 @@ struct OpenedModel {
 // The largest batch that a model's back end is made for. The number of pages is left 0.
 BackendOptions batch_limits(const Program& program, KvType kv_type, std::optional<int> max_step_tokens);
 
-// Adds a model, or its draft model, to what is asked of the budget.
+// Adds a model, or its draft model, to what is asked of the budget. Refuses one that has too few learned positions.
 void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device);
 
 // All that can be said without the tokenizer and the template.

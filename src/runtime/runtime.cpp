@@ -83,7 +83,7 @@ void Runtime::measure(std::size_t index) {
   const ModelOptions& options = options_.models[index];
   Entry& entry = entries_[index];
   entry.path = locate_model(options.source, options_.download_progress);
-  const Model model = OpenedModel(entry.path, options.quantize).model;
+  const Model model = OpenedModel(entry.path, options).model;
   MemoryDemand demand{.name = model_name(options),
                       .tokenizer = model.program.vocabulary() * kTokenizerBytesPerToken,
                       .own_context = model.trained_context,
@@ -95,7 +95,7 @@ void Runtime::measure(std::size_t index) {
   add(model.program);
   if (has_draft(options, options_)) {
     entry.draft_path = locate_model(options.draft, options_.download_progress);
-    add(OpenedModel(entry.draft_path, options.quantize).model.program);
+    add(OpenedModel(entry.draft_path, options).model.program);
   }
   entry.demand = std::move(demand);
 }
@@ -127,7 +127,7 @@ Allotment Runtime::allot(std::size_t index) const {
 ModelInfo Runtime::inspect(std::size_t index) {
   if (!entries_[index].promised) measure(index);
   const ModelOptions& options = options_.models[index];
-  const OpenedModel opened(entries_[index].path, options.quantize);
+  const OpenedModel opened(entries_[index].path, options);
   ModelInfo info = describe(opened.model, *entries_[index].demand, allot(index));
   info.has_chat_template = ModelText(opened.files, options).has_chat_template();
   return info;
@@ -152,7 +152,7 @@ LoadedModel Runtime::read(std::size_t index, const Allotment& allotment) {
   // All that needs the metadata comes first, so that it is gone before the weights become resident.
   Program program;
   {
-    OpenedModel opened(entry.path, options.quantize);
+    OpenedModel opened(entry.path, options);
     loaded.text = std::make_shared<const ModelText>(opened.files, options, text_memory_);
     loaded.info = describe(opened.model, *entry.demand, allotment);
     loaded.info.loaded = true;
@@ -161,9 +161,10 @@ LoadedModel Runtime::read(std::size_t index, const Allotment& allotment) {
       refuse("{}: the tokenizer has {} tokens, but the weights only {}", entry.path.string(),
              loaded.text->tokenizer().size(), loaded.info.vocabulary);
     }
-    loaded.fingerprint = keeps_snapshots_on_disk(options_)
-                             ? model_fingerprint(opened.files, options.quantize, options.kv_type, device_.isa())
-                             : std::to_string(random_bits());
+    loaded.fingerprint =
+        keeps_snapshots_on_disk(options_)
+            ? model_fingerprint(opened.files, options.quantize, opened.model.long_rope, options.kv_type, device_.isa())
+            : std::to_string(random_bits());
     if (allotment.context > opened.model.trained_context) {
       write_log(LogLevel::Warning, "model {} was trained for a context of {} tokens; answers past that may be poor",
                 quote(loaded.info.name), opened.model.trained_context);
@@ -173,7 +174,7 @@ LoadedModel Runtime::read(std::size_t index, const Allotment& allotment) {
   }
   std::optional<Program> draft;
   if (has_draft(options, options_)) {
-    OpenedModel opened(entry.draft_path, options.quantize);
+    OpenedModel opened(entry.draft_path, options);
     require_same_vocabulary(loaded.text->tokenizer(), *load_tokenizer(opened.files));
     draft = std::move(opened.model.program);
   }

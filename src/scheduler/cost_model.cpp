@@ -47,6 +47,11 @@ CostModel::CostModel(const ProgramCost& cost, std::uint64_t page_bytes, std::spa
               kLeastPerPosition + static_cast<double>(page_bytes) / kPageTokens / kBytesPerSecond,
               kLeastPerPosition + static_cast<double>(cost.operations_per_attended) / kAttentionOperationsPerSecond,
               kLeastPerPosition + static_cast<double>(page_bytes) / kFreshBytesPerSecond};
+  // In a mixture of experts, each further token brings in the experts that no other token chose.
+  for (std::size_t knot = 1; knot < kKnots.size(); ++knot) {
+    const double bytes = cost.expected_weight_bytes(kKnots[knot]) - cost.expected_weight_bytes(kKnots[knot - 1]);
+    nominal_[knot] += bytes / (kKnots[knot] - kKnots[knot - 1]) / kBytesPerSecond;
+  }
   factors_.fill(1);
   for (const Timing& timing : warm_up) record(timing, true);
   fit();

@@ -58,7 +58,8 @@ std::string_view name_of(Stage stage) {
 }
 
 std::string_view name_of(OpKind op) {
-  return spell<OpKind::Logits>(op, "embed", "project", "rope_and_cache", "attention", "gated_mlp", "logits");
+  return spell<OpKind::Logits>(op, "embed", "project", "normalize", "rope_and_cache", "attention", "mlp", "experts",
+                               "logits");
 }
 
 std::string_view name_of(MemoryKind kind) {

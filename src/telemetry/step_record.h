@@ -30,7 +30,7 @@ enum class Stage : std::uint8_t {
 template <class Value>
 using PerStage = EnumArray<Stage::CacheInsert, Value>;
 
-enum class OpKind : std::uint8_t { Embed, Project, RopeAndCache, Attention, GatedMlp, Logits };
+enum class OpKind : std::uint8_t { Embed, Project, Normalize, RopeAndCache, Attention, Mlp, Experts, Logits };
 template <class Value>
 using PerOp = EnumArray<OpKind::Logits, Value>;
 

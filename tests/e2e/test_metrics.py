@@ -207,10 +207,10 @@ def test_the_work_of_ops_follows_from_the_models_shape(run):
     assert scrape.by("device", "op_seconds_total").keys() == {"cpu"} and 0 < scrape("op_seconds_total") <= model_seconds
     computed, weights = sum(sum(step["tokens"].values()) for step in run.steps), 3 * WIDTH * CONFIG["intermediate_size"]
     # The last layer may skip the rows that are not sampled.
-    operations = scrape("op_operations_total", op="gated_mlp") / (2 * weights)
+    operations = scrape("op_operations_total", op="mlp") / (2 * weights)
     assert (LAYERS - 1) * computed + sum(run.outputs) <= operations <= 1.05 * LAYERS * computed
     weight_bytes = 2 * weights * LAYERS * len(run.steps)
-    assert 0.9 * weight_bytes <= scrape("op_bytes_total", op="gated_mlp") <= 2 * weight_bytes
+    assert 0.9 * weight_bytes <= scrape("op_bytes_total", op="mlp") <= 2 * weight_bytes
 
     (peaks,) = run.stats["roofline"]["peaks"]
     for unit in ("bytes", "operations"):

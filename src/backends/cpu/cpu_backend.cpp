@@ -3,28 +3,27 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/cache_writer.h"
+#include "backends/cpu/norm_task.h"
 #include "backends/cpu/paged_attention.h"
 #include "backends/cpu/peaks.h"
+#include "backends/cpu/routed_experts.h"
 #include "backends/cpu/weights.h"
 
 namespace tickwise {
 namespace cpu {
 namespace {
 
-// Rows start on a cache line. An odd number of lines keeps a column's values in different cache sets.
-std::size_t stride_for(int width) {
-  constexpr int kLineFloats = 16;
-  return static_cast<std::size_t>(divide_up(width, kLineFloats) | 1) * kLineFloats;
-}
-
-// The widths of the program's slots, and last that of the MLPs' hidden rows.
+// The widths of the program's slots, and last that of the rows that an op keeps to itself.
 std::vector<int> activation_widths(const Program& program) {
-  int hidden = 0;
+  int own = 0;
   for (const Op& op : program.ops) {
-    if (const auto* mlp = std::get_if<GatedMlp>(&op)) hidden = std::max(hidden, mlp->gate.rows());
+    if (const auto* mlp = std::get_if<Mlp>(&op)) own = std::max(own, mlp->gate.weight.rows());
+    const auto* embed = std::get_if<Embed>(&op);
+    if (embed != nullptr && embed->positions) own = std::max(own, embed->positions->columns());
   }
   std::vector<int> widths = program.slot_widths;
-  widths.push_back(hidden);
+  widths.push_back(own);
   return widths;
 }
 
@@ -38,26 +37,26 @@ std::size_t logit_bytes(const Program& program, const BackendOptions& options) {
   return sizeof(float) * options.max_logit_rows * program.vocabulary();
 }
 
-// Kernels read a bias to the end of its last strip.
-Program with_padded_biases(Program program) {
-  for (Op& op : program.ops) {
-    auto* project = std::get_if<Project>(&op);
-    if (project == nullptr) continue;
-    for (Project::Target& target : project->targets) target.bias.resize(round_up(target.bias.size(), kStripRows));
-  }
-  return program;
+Combine add_if(bool accumulate) {
+  return accumulate ? Combine::Add : Combine::Replace;
+}
+
+const Norm* norm_or_null(const std::optional<Norm>& norm) {
+  return norm ? &*norm : nullptr;
 }
 
 class CpuBackend final : public Backend {
  public:
   CpuBackend(Program program, const BackendOptions& options, Isa isa, ThreadPool& pool)
-      : program_(with_padded_biases(std::move(program))),
+      : program_(std::move(program)),
         options_(options),
         kernels_(kernels_for(isa)),
         pool_(pool),
         weights_(program_, pool),
         kv_(program_, options.kv_type, options.pages),
         products_(program_, options.max_tokens, kernels_, pool),
+        experts_(program_, options.max_tokens, weights_, kernels_, products_, pool),
+        cache_writer_(program_, options, kv_, kernels_, pool),
         attention_(program_, options, kv_, kernels_, pool),
         activations_(activation_bytes(program_, options)),
         logits_(logit_bytes(program_, options)),
@@ -70,13 +69,13 @@ class CpuBackend final : public Backend {
   }
 
   std::span<float> run(const Batch& batch) override {
-    check_batch(batch, options_, program_.vocabulary());
+    check_batch(batch, options_, program_);
     place_rows(batch);
     profiler_.start(batch);
     for (const Op& op : program_.ops) {
       if (rows_.empty()) break;
       std::visit([this](const auto& typed) { execute(typed); }, op);
-      profiler_.finished(op);
+      profiler_.finished(op, experts_.expert_rows());
     }
     return {logits_.as<float>(), rows_.size() * program_.vocabulary()};
   }
@@ -113,40 +112,70 @@ class CpuBackend final : public Backend {
       }
     }
     kv_.make_resident(written_pages_, pool_);
+    set_rows();
+  }
+
+  void set_rows() {
+    cache_writer_.set_rows(rows_);
     attention_.set_rows(rows_);
   }
 
   void execute(const Embed& op) {
     const PackedMatrix& table = weights_[op.table];
+    const PackedMatrix* positions = op.positions ? &weights_[*op.positions] : nullptr;
+    const auto width = static_cast<std::size_t>(table.columns());
     pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
-      table.read_row(tokens_[row], {slots_[op.output][row], static_cast<std::size_t>(table.columns())});
+      float* output = slots_[op.output][row];
+      float* position = slots_.back()[row];
+      table.read_row(tokens_[row], {output, width});
+      if (positions != nullptr) positions->read_row(rows_[row].position, {position, width});
+      const WeightedRow terms[] = {{output, op.scale}, {position, 1}};
+      kernels_.sum_rows(terms, positions != nullptr ? 2 : 1, table.columns(), false, output);
     });
   }
 
   void execute(const Project& op) {
     targets_.clear();
     for (const Project::Target& target : op.targets) {
-      targets_.push_back({.matrix = &weights_[target.weight],
-                          .output = slots_[target.output],
-                          .combine = target.accumulate ? Combine::Add : Combine::Replace,
-                          .bias = target.bias.empty() ? nullptr : target.bias.data()});
+      targets_.push_back(product_of(weights_, target.linear, slots_[target.output], add_if(target.accumulate)));
     }
-    products_.run(slots_[op.input], row_count(), op.norm ? &*op.norm : nullptr, targets_);
+    products_.run(slots_[op.input], row_count(), norm_or_null(op.norm), targets_);
   }
 
-  void execute(const RopeAndCache& op) {
-    attention_.rotate_and_cache(op, slots_[op.query], slots_[op.key], slots_[op.value]);
+  void execute(const Normalize& op) {
+    const int width = program_.slot_widths[op.input];
+    NormTask task = norm_task(op.norm, op.norm.weight.empty() ? width : static_cast<int>(op.norm.weight.size()));
+    task.accumulate = op.accumulate;
+    task.scale = op.scale;
+    pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
+      for (int first = 0; first < width; first += task.count) {
+        kernels_.normalize(task, slots_[op.input][row] + first, slots_[op.output][row] + first);
+      }
+    });
   }
+
+  void execute(const RopeAndCache& op) { cache_writer_.run(op, slots_); }
 
   void execute(const Attention& op) { attention_.attend(op, slots_[op.query], slots_[op.output]); }
 
-  void execute(const GatedMlp& op) {
+  void execute(const Mlp& op) {
     const Rows hidden = slots_.back();
-    const Product expand = {.matrix = &weights_[op.up], .output = hidden, .gate = &weights_[op.gate]};
-    products_.run(slots_[op.residual], row_count(), &op.norm, {&expand, 1});
-    const Product contract = {.matrix = &weights_[op.down], .output = slots_[op.residual], .combine = Combine::Add};
-    products_.run(hidden, row_count(), nullptr, {&contract, 1});
+    Product widen = product_of(weights_, op.gate, hidden, Combine::Activate);
+    widen.activation = op.activation;
+    if (const auto* up = std::get_if<Linear>(&op.up)) {
+      gate_with(widen, weights_, *up);
+    } else if (const auto* columns = std::get_if<Columns>(&op.up)) {
+      widen.combine = Combine::Gate;
+      pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
+        std::copy_n(slots_[columns->slot][row] + columns->first, op.gate.weight.rows(), hidden[row]);
+      });
+    }
+    products_.run(slots_[op.input], row_count(), norm_or_null(op.norm), {&widen, 1});
+    const Product narrow = product_of(weights_, op.down, slots_[op.output], add_if(op.accumulate));
+    products_.run(hidden, row_count(), nullptr, {&narrow, 1});
   }
+
+  void execute(const Experts& op) { experts_.run(op, slots_[op.input], row_count(), slots_[op.output]); }
 
   void execute(const KeepLogitRows& op) {
     if (logit_rows_.size() == rows_.size()) return;
@@ -157,12 +186,13 @@ class CpuBackend final : public Backend {
       rows_[kept] = rows_[row];
     }
     rows_.resize(logit_rows_.size());
-    attention_.set_rows(rows_);
+    set_rows();
   }
 
   void execute(const Logits& op) {
-    const Product product = {.matrix = &weights_[op.weight],
-                             .output = {logits_.as<float>(), static_cast<std::size_t>(op.weight.rows())}};
+    const Rows logits = {logits_.as<float>(), static_cast<std::size_t>(program_.vocabulary())};
+    Product product = product_of(weights_, op.linear, logits, op.softcap != 0 ? Combine::Softcap : Combine::Replace);
+    product.softcap = op.softcap;
     products_.run(slots_[op.input], row_count(), &op.norm, {&product, 1});
   }
 
@@ -173,6 +203,8 @@ class CpuBackend final : public Backend {
   const Weights weights_;
   KvPool kv_;
   Products products_;
+  RoutedExperts experts_;
+  CacheWriter cache_writer_;
   PagedAttention attention_;
   Buffer activations_;
   Buffer logits_;
@@ -198,7 +230,9 @@ BackendFootprint cpu_footprint(const Program& program, const BackendOptions& opt
       .weights = cpu::Weights::bytes_for(program),
       .per_page = cpu::KvPool(program, options.kv_type, 0).page_stride(),
       .scratch = cpu::activation_bytes(program, options) + cpu::logit_bytes(program, options) +
-                 cpu::Products::scratch_bytes(program, options.max_tokens, threads) +
+                 cpu::EncodedRows::bytes_for(program, options.max_tokens, threads) +
+                 cpu::RoutedExperts::scratch_bytes(program, options.max_tokens) +
+                 cpu::CacheWriter::scratch_bytes(program, options.max_tokens) +
                  cpu::PagedAttention::scratch_bytes(program, options.max_tokens, threads),
   };
 }

@@ -1,7 +1,6 @@
 #include "backends/cpu/paged_attention.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 namespace tickwise::cpu {
@@ -20,10 +19,6 @@ std::size_t softmax_bytes(const Program& program, int max_tokens) {
   return sizeof(SoftmaxState) * max_tokens * heads;
 }
 
-std::size_t angle_bytes(const Rope& rope, int max_tokens) {
-  return 2 * rope.frequencies.size() * max_tokens * sizeof(float);
-}
-
 // The whole spans before both rows that lie in the same pages for both, in positions.
 int common_prefix(const RowPlace& a, const RowPlace& b) {
   const int pages = std::min(a.position, b.position) / kPageTokens;
@@ -34,38 +29,21 @@ int common_prefix(const RowPlace& a, const RowPlace& b) {
 }  // namespace
 
 std::size_t PagedAttention::scratch_bytes(const Program& program, int max_tokens, int threads) {
-  std::size_t bytes = threads * kAttentionScratch * sizeof(float) + softmax_bytes(program, max_tokens);
-  for (const Rope& rope : program.ropes) bytes += angle_bytes(rope, max_tokens);
-  return bytes;
+  return threads * kAttentionScratch * sizeof(float) + softmax_bytes(program, max_tokens);
 }
 
 PagedAttention::PagedAttention(const Program& program, const BackendOptions& options, const KvPool& kv,
                                const Kernels& kernels, ThreadPool& pool)
     : program_(program),
       kv_(kv),
-      kernels_(kernels),
       kv_kernels_(options.kv_type == KvType::F16 ? kernels.kv_f16 : kernels.kv_q8),
       pool_(pool),
       scratch_(pool.size() * kAttentionScratch * sizeof(float)),
-      softmax_states_(softmax_bytes(program, options.max_tokens)) {
-  for (const Rope& rope : program.ropes) angles_.emplace_back(angle_bytes(rope, options.max_tokens));
-}
+      softmax_states_(softmax_bytes(program, options.max_tokens)) {}
 
 void PagedAttention::set_rows(std::span<const RowPlace> rows) {
   rows_ = rows;
-  angles_filled_.assign(angles_.size(), false);
-  find_page_runs();
   find_readers();
-}
-
-// A page's keys interleave its positions, so one thread writes all of a head's new ones.
-void PagedAttention::find_page_runs() {
-  page_runs_.clear();
-  for (int row = 0; row < std::ssize(rows_); ++row) {
-    if (row == 0 || rows_[row].segment != rows_[row - 1].segment || rows_[row].position % kPageTokens == 0)
-      page_runs_.push_back({row, 0});
-    ++page_runs_.back().count;
-  }
 }
 
 // Segments that start with the same pages read those once, together. The fold's order, and so its bits, stay the same.
@@ -94,50 +72,6 @@ void PagedAttention::find_readers() {
     if (shared.end > 0) shared_readers_.push_back(shared);
     for (; first != next; ++first) first->begin = shared.end;
   }
-}
-
-void PagedAttention::fill_angles(int index) {
-  if (angles_filled_[index]) return;
-  angles_filled_[index] = true;
-  const Rope& rope = program_.ropes[index];
-  const std::size_t pairs = rope.frequencies.size();
-  pool_.parallel_for(static_cast<int>(rows_.size()), [&](int row, int /*thread*/) {
-    float* angles = angles_[index].as<float>() + 2 * pairs * row;
-    for (std::size_t pair = 0; pair < pairs; ++pair) {
-      const float angle = static_cast<float>(rows_[row].position) * rope.frequencies[pair];
-      angles[pair] = std::cos(angle) * rope.scale;
-      angles[pairs + pair] = std::sin(angle) * rope.scale;
-    }
-  });
-}
-
-void PagedAttention::rotate_and_cache(const RopeAndCache& op, Rows query, Rows key, Rows value) {
-  fill_angles(op.rope);
-  const Rope& rope = program_.ropes[op.rope];
-  const KvState& state = program_.states[op.state];
-  const int size = state.head_size;
-  const int group = heads_of(program_, op.query, op.state) / state.kv_heads;
-  const auto pairs = static_cast<int>(rope.frequencies.size());
-  const auto rotate = rope.pairing == Rope::Pairing::Halves ? kernels_.rotate_halves : kernels_.rotate_adjacent;
-  const auto prepare = [&](float* head, const std::optional<RmsNorm>& norm, int row) {
-    if (norm) kernels_.rms_norm(head, norm->weight.data(), size, norm->epsilon, head);
-    const float* angles = angles_[op.rope].as<float>() + 2 * pairs * row;
-    rotate(head, angles, angles + pairs, pairs);
-  };
-  const auto runs = static_cast<int>(page_runs_.size());
-  pool_.parallel_for(state.kv_heads * runs, [&](int index, int /*thread*/) {
-    const int kv_head = index / runs;
-    const Run& run = page_runs_[index % runs];
-    const KvHead head = kv_.head(op.state, kv_head);
-    for (int row = run.first_row; row < run.first_row + run.count; ++row) {
-      for (int member = 0; member < group; ++member)
-        prepare(query[row] + (kv_head * group + member) * size, op.query_norm, row);
-      prepare(key[row] + kv_head * size, op.key_norm, row);
-      const RowPlace& place = rows_[row];
-      kv_kernels_.write(head, place.pages[place.position / kPageTokens], place.position % kPageTokens,
-                        key[row] + kv_head * size, value[row] + kv_head * size);
-    }
-  });
 }
 
 void PagedAttention::attend(const Attention& op, Rows query, Rows output) {

@@ -16,7 +16,7 @@ struct PackJob {
 };
 
 std::size_t stored_strip_bytes(const Matrix& matrix) {
-  return kStripRows * row_bytes(matrix.tensor.type, matrix.columns());
+  return kStripRows * row_bytes(matrix.stored_type(), matrix.columns());
 }
 
 }  // namespace
@@ -55,14 +55,10 @@ Weights::Weights(const Program& program, const ThreadPool& pool) {
   ThreadPool(pool.size()).parallel_for(static_cast<int>(jobs.size()), [&](int index, int /*thread*/) {
     const auto [matrix, first, end] = jobs[index];
     for (int strip = first; strip < end; ++strip) (*this)[*matrix].pack_strip(*matrix, strip);
-    const std::span<const std::byte> rest = matrix->tensor.bytes.subspan(first * stored_strip_bytes(*matrix));
-    if (matrix->tensor.file)
-      matrix->tensor.file->release(rest.first(std::min(rest.size(), (end - first) * stored_strip_bytes(*matrix))));
+    matrix->release_rows(first * kStripRows, std::min(end * kStripRows, matrix->rows()) - first * kStripRows);
   });
   // A page fault also maps the pages around it, some of which a neighbouring job had given back.
-  for (const Matrix* matrix : matrices) {
-    if (matrix->tensor.file) matrix->tensor.file->release(matrix->tensor.bytes);
-  }
+  for (const Matrix* matrix : matrices) matrix->release_rows(0, matrix->rows());
 }
 
 }  // namespace tickwise::cpu

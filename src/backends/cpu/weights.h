@@ -7,6 +7,7 @@
 #include "backends/cpu/packed_matrix.h"
 #include "base/memory.h"
 #include "compute/thread_pool.h"
+#include "program/program.h"
 
 namespace tickwise::cpu {
 

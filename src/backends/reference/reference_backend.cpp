@@ -6,71 +6,19 @@
 #include <map>
 #include <numeric>
 
+#include "backends/reference/arithmetic.h"
 #include "backends/reference/kv_pages.h"
-#include "formats/quantize.h"
 
 namespace tickwise {
 namespace reference {
 namespace {
 
-// One row of floats for each token.
-class Rows {
- public:
-  explicit Rows(std::size_t width, std::size_t count = 0) : width_(width), values_(width * count) {}
+// Some matrices lie transposed in their file, where a single row is slow to read.
+constexpr int kRowsPerRead = 32;
 
-  std::size_t width() const { return width_; }
-  std::size_t count() const { return values_.size() / width_; }
-  void resize(std::size_t count) { values_.resize(count * width_); }
-  std::span<float> all() { return values_; }
-  std::span<float> operator[](std::size_t row) { return {&values_[row * width_], width_}; }
-  std::span<const float> operator[](std::size_t row) const { return {&values_[row * width_], width_}; }
-
- private:
-  std::size_t width_;
-  std::vector<float> values_;
-};
-
-// Eight running sums round less than one, and the compiler can keep them in vector registers.
-float dot(std::span<const float> a, std::span<const float> b) {
-  constexpr std::size_t kSums = 8;
-  float sums[kSums] = {};
-  std::size_t i = 0;
-  for (; i + kSums <= a.size(); i += kSums) {
-    for (std::size_t j = 0; j < kSums; ++j) sums[j] += a[i + j] * b[i + j];
-  }
-  float total = std::accumulate(std::begin(sums), std::end(sums), 0.0F);
-  for (; i < a.size(); ++i) total += a[i] * b[i];
-  return total;
-}
-
-void normalise(std::span<float> values, const RmsNorm& norm) {
-  const float scale = 1 / std::sqrt(dot(values, values) / static_cast<float>(values.size()) + norm.epsilon);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = values[i] * scale * norm.weight[i];
-}
-
-Rows normalised(Rows rows, const RmsNorm& norm) {
-  for (std::size_t row = 0; row < rows.count(); ++row) normalise(rows[row], norm);
+Rows normalised(Rows rows, const std::optional<Norm>& norm) {
+  normalise(rows.all(), rows.width(), norm);
   return rows;
-}
-
-// Normalises and rotates each head of one token.
-void rotate(std::span<float> heads, std::size_t head_size, const std::optional<RmsNorm>& norm, const Rope& rope,
-            int position) {
-  for (std::size_t head = 0; norm && head < heads.size(); head += head_size) {
-    normalise(heads.subspan(head, head_size), *norm);
-  }
-  const std::size_t pairs = rope.frequencies.size();
-  const bool halves = rope.pairing == Rope::Pairing::Halves;
-  for (std::size_t pair = 0; pair < pairs; ++pair) {
-    const float angle = static_cast<float>(position) * rope.frequencies[pair];
-    const float cos = std::cos(angle) * rope.scale;
-    const float sin = std::sin(angle) * rope.scale;
-    for (std::size_t head = 0; head < heads.size(); head += head_size) {
-      float& x = heads[head + (halves ? pair : 2 * pair)];
-      float& y = heads[head + (halves ? pair + pairs : 2 * pair + 1)];
-      std::tie(x, y) = std::pair(x * cos - y * sin, y * cos + x * sin);
-    }
-  }
 }
 
 // A softmax-weighted sum that takes its terms one by one, so that it needs no room for the scores.
@@ -108,12 +56,12 @@ class ReferenceBackend final : public Backend {
         profiler_(program_, options.pages, pages_.page_bytes()) {
     for (const int width : program_.slot_widths) slots_.emplace_back(width);
     for (const Matrix* matrix : distinct_matrices(program_)) {
-      if (matrix->type != matrix->tensor.type) convert(*matrix);
+      if (matrix->type != matrix->stored_type()) convert(*matrix);
     }
   }
 
   std::span<float> run(const Batch& batch) override {
-    check_batch(batch, options_, program_.vocabulary());
+    check_batch(batch, options_, program_);
     runs_.clear();
     int rows = 0;
     for (const Segment& segment : batch) {
@@ -124,7 +72,7 @@ class ReferenceBackend final : public Backend {
     profiler_.start(batch);
     for (const Op& op : program_.ops) {
       std::visit([this](const auto& typed) { execute(typed); }, op);
-      profiler_.finished(op);
+      profiler_.finished(op, expert_rows_);
     }
     return logits_.all();
   }
@@ -147,64 +95,95 @@ class ReferenceBackend final : public Backend {
   void convert(const Matrix& matrix) {
     const std::size_t stride = row_bytes(matrix.type, matrix.columns());
     Buffer rows(matrix.rows() * stride);
-    for (int row = 0; row < matrix.rows(); ++row) matrix.read_row(row, rows.data() + row * stride);
-    if (matrix.tensor.file) matrix.tensor.file->release(matrix.tensor.bytes);
-    converted_.emplace(std::pair(matrix.tensor.bytes.data(), matrix.type), std::move(rows));
-  }
-
-  void read_weights(const Matrix& matrix, int row, std::span<float> values) const {
-    const std::byte* rows = matrix.tensor.bytes.data();
-    if (matrix.type != matrix.tensor.type) rows = converted_.at({rows, matrix.type}).data();
-    dequantize_row(matrix.type, rows + row * row_bytes(matrix.type, matrix.columns()), values);
-  }
-
-  Rows product(const Matrix& matrix, const Rows& input) const {
-    Rows output(matrix.rows(), input.count());
-    std::vector<float> weights(matrix.columns());
-    for (int row = 0; row < matrix.rows() && input.count() > 0; ++row) {
-      read_weights(matrix, row, weights);
-      for (std::size_t token = 0; token < input.count(); ++token) output[token][row] = dot(weights, input[token]);
+    for (int first = 0; first < matrix.rows(); first += kRowsPerRead) {
+      matrix.read_rows(first, std::min(kRowsPerRead, matrix.rows() - first), rows.data() + first * stride);
     }
+    matrix.release_rows(0, matrix.rows());
+    converted_.emplace(matrix.identity(), std::move(rows));
+  }
+
+  Rows read_weights(const Matrix& matrix, int first, int count) const {
+    const std::size_t stride = row_bytes(matrix.type, matrix.columns());
+    std::vector<std::byte> bytes(count * stride);
+    if (matrix.type == matrix.stored_type()) {
+      matrix.read_rows(first, count, bytes.data());
+    } else {
+      std::memcpy(bytes.data(), converted_.at(matrix.identity()).data() + first * stride, bytes.size());
+    }
+    Rows weights(matrix.columns(), count);
+    for (int row = 0; row < count; ++row) matrix.decode_row(&bytes[row * stride], weights[row]);
+    return weights;
+  }
+
+  Rows product(const Linear& linear, const Rows& input) const {
+    const int rows = linear.weight.rows();
+    Rows output(rows, input.count());
+    for (int first = 0; first < rows && input.count() > 0; first += kRowsPerRead) {
+      const Rows weights = read_weights(linear.weight, first, std::min(kRowsPerRead, rows - first));
+      for (std::size_t token = 0; token < input.count(); ++token) {
+        for (std::size_t row = 0; row < weights.count(); ++row)
+          output[token][first + row] = dot(weights[row], input[token]);
+      }
+    }
+    for (std::size_t token = 0; token < output.count(); ++token) add(output[token], linear.bias);
     return output;
   }
 
-  static void add(std::span<float> sum, std::span<const float> term) {
-    for (std::size_t i = 0; i < term.size(); ++i) sum[i] += term[i];
+  // down(activation(gate(input), up))
+  Rows mlp(const Linear& gate, Rows up, const Activation& activation, const Linear& down, const Rows& input) const {
+    std::ranges::transform(
+        product(gate, input).all(), up.all(), up.all().begin(),
+        [&](float gate_value, float up_value) { return activate(activation, gate_value, up_value); });
+    return product(down, up);
+  }
+
+  void store(Rows rows, Slot slot, bool accumulate) {
+    if (accumulate) add(rows.all(), slots_[slot].all());
+    slots_[slot] = std::move(rows);
   }
 
   void execute(const Embed& op) {
     for (const Run& run : runs_) {
       for (int i = 0; i < run.count; ++i) {
-        read_weights(op.table, run.segment->tokens[i], slots_[op.output][run.first_row + i]);
+        const std::span<float> output = slots_[op.output][run.first_row + i];
+        std::ranges::fill(output, 0.0F);
+        add(output, read_weights(op.table, run.segment->tokens[i], 1).all(), op.scale);
+        if (op.positions) add(output, read_weights(*op.positions, run.first_position + i, 1).all());
       }
     }
   }
 
   void execute(const Project& op) {
-    const Rows input = op.norm ? normalised(slots_[op.input], *op.norm) : slots_[op.input];
-    for (const Project::Target& target : op.targets) {
-      Rows output = product(target.weight, input);
-      for (std::size_t row = 0; row < output.count(); ++row) add(output[row], target.bias);
-      if (target.accumulate) add(output.all(), slots_[target.output].all());
-      slots_[target.output] = std::move(output);
-    }
+    const Rows input = normalised(slots_[op.input], op.norm);
+    for (const Project::Target& target : op.targets)
+      store(product(target.linear, input), target.output, target.accumulate);
+  }
+
+  void execute(const Normalize& op) {
+    Rows rows = slots_[op.input];
+    normalise(rows.all(), op.norm.weight.empty() ? rows.width() : op.norm.weight.size(), op.norm);
+    store(std::move(rows), op.output, op.accumulate);
+    for (float& value : slots_[op.output].all()) value *= op.scale;
   }
 
   void execute(const RopeAndCache& op) {
     const KvState& state = program_.states[op.state];
-    const Rope& rope = program_.ropes[op.rope];
     const std::size_t size = state.head_size;
     for (const Run& run : runs_) {
       for (int i = 0; i < run.count; ++i) {
         const int row = run.first_row + i;
         const int position = run.first_position + i;
-        rotate(slots_[op.query][row], size, op.query_norm, rope, position);
-        rotate(slots_[op.key][row], size, op.key_norm, rope, position);
+        normalise(slots_[op.query][row], size, op.query_norm);
+        if (op.rope) rotate(slots_[op.query][row], size, program_.ropes[*op.rope], position);
+        if (!op.write) continue;
+        std::vector<float> key(slots_[op.write->key][row].begin(), slots_[op.write->key][row].end());
+        std::vector<float> value(slots_[op.write->value][row].begin(), slots_[op.write->value][row].end());
+        normalise(key, size, op.write->key_norm);
+        normalise(value, size, op.write->value_norm);
+        if (op.rope) rotate(key, size, program_.ropes[*op.rope], position);
         for (int head = 0; head < state.kv_heads; ++head) {
-          pages_.store({run.segment->pages, position, op.state, head, KvAddress::Key},
-                       slots_[op.key][row].subspan(head * size, size));
-          pages_.store({run.segment->pages, position, op.state, head, KvAddress::Value},
-                       slots_[op.value][row].subspan(head * size, size));
+          pages_.store({run.segment->pages, position, op.state, head, KvAddress::Key}, {&key[head * size], size});
+          pages_.store({run.segment->pages, position, op.state, head, KvAddress::Value}, {&value[head * size], size});
         }
       }
     }
@@ -238,22 +217,56 @@ class ReferenceBackend final : public Backend {
       const int own = position - run.first_position;
       for (int i = std::max(0, own); i < std::min(run.count, own + window); ++i) {
         for (int member = 0; member < group; ++member) {
-          const float score = dot(head_of(slots_[op.query], i, member), key) * op.scale;
+          const float score = softcap(dot(head_of(slots_[op.query], i, member), key) * op.scale, op.softcap);
           softmaxes[i * group + member].add(score, value, head_of(output, i, member));
         }
       }
     }
+    std::ranges::fill(value, 0.0F);
     for (int i = 0; i < run.count * group; ++i) {
+      if (!op.sinks.empty())
+        softmaxes[i].add(op.sinks[kv_head * group + i % group], value, head_of(output, i / group, i % group));
       for (float& element : head_of(output, i / group, i % group)) element /= softmaxes[i].total;
     }
   }
 
-  void execute(const GatedMlp& op) {
-    const Rows input = normalised(slots_[op.residual], op.norm);
-    Rows hidden = product(op.gate, input);
-    std::ranges::transform(hidden.all(), product(op.up, input).all(), hidden.all().begin(),
-                           [](float gate, float up) { return gate / (1 + std::exp(-gate)) * up; });
-    add(slots_[op.residual].all(), product(op.down, hidden).all());
+  Rows up_values(const Mlp& op, const Rows& input) const {
+    if (const auto* linear = std::get_if<Linear>(&op.up)) return product(*linear, input);
+    Rows up(op.gate.weight.rows(), input.count());
+    std::ranges::fill(up.all(), 1.0F);
+    if (const auto* columns = std::get_if<Columns>(&op.up)) {
+      for (std::size_t row = 0; row < up.count(); ++row) {
+        std::ranges::copy(slots_[columns->slot][row].subspan(columns->first, up.width()), up[row].begin());
+      }
+    }
+    return up;
+  }
+
+  void execute(const Mlp& op) {
+    const Rows input = normalised(slots_[op.input], op.norm);
+    store(mlp(op.gate, up_values(op, input), op.activation, op.down, input), op.output, op.accumulate);
+  }
+
+  void execute(const Experts& op) {
+    const Rows input = normalised(slots_[op.input], op.norm);
+    const Rows logits = product(op.router, normalised(slots_[op.input], op.router_norm.value_or(op.norm)));
+    std::vector<std::vector<std::optional<float>>> weights(input.count());
+    for (std::size_t row = 0; row < input.count(); ++row) weights[row] = route(op, logits[row]);
+    Rows sum(slots_[op.output].width(), input.count());
+    expert_rows_.clear();
+    for (std::size_t id = 0; id < op.experts.size(); ++id) {
+      std::vector<std::size_t> rows;
+      for (std::size_t row = 0; row < input.count(); ++row) {
+        if (weights[row][id]) rows.push_back(row);
+      }
+      expert_rows_.push_back(static_cast<int>(rows.size()));
+      Rows own(input.width(), rows.size());
+      for (std::size_t i = 0; i < rows.size(); ++i) std::ranges::copy(input[rows[i]], own[i].begin());
+      const auto& [gate, up, down] = op.experts[id];
+      const Rows result = mlp(gate, product(up, own), op.activation, down, own);
+      for (std::size_t i = 0; i < rows.size(); ++i) add(sum[rows[i]], result[i], *weights[rows[i]][id]);
+    }
+    store(std::move(sum), op.output, op.accumulate);
   }
 
   void execute(const KeepLogitRows& op) {
@@ -275,16 +288,18 @@ class ReferenceBackend final : public Backend {
   void execute(const Logits& op) {
     // Freed first, so that two steps' logits are never held at once.
     logits_ = Rows(1);
-    logits_ = product(op.weight, normalised(slots_[op.input], op.norm));
+    logits_ = product(op.linear, normalised(slots_[op.input], op.norm));
+    for (float& logit : logits_.all()) logit = softcap(logit, op.softcap);
   }
 
   Program program_;
   BackendOptions options_;
   KvPages pages_;
   Profiler profiler_;
-  std::map<std::pair<const std::byte*, TensorType>, Buffer> converted_;
+  std::map<Matrix::Identity, Buffer> converted_;
   std::vector<Rows> slots_;
   std::vector<Run> runs_;
+  std::vector<int> expert_rows_;  // Of the last mixture.
   Rows logits_{1};
 };
 
@@ -297,15 +312,26 @@ std::unique_ptr<Backend> make_reference_backend(Program program, const BackendOp
 
 BackendFootprint reference_footprint(const Program& program, const BackendOptions& options) {
   int widest = std::ranges::max(program.slot_widths);
+  int held_rows = 3;  // Beside the slots, an op holds its input and two products.
+  std::uint64_t routing = 0;
   for (const Op& op : program.ops) {
-    if (const auto* mlp = std::get_if<GatedMlp>(&op)) widest = std::max(widest, mlp->gate.rows());
+    if (const auto* mlp = std::get_if<Mlp>(&op)) widest = std::max(widest, mlp->gate.weight.rows());
+    if (const auto* mixture = std::get_if<Experts>(&op)) {
+      widest = std::max(widest, mixture->experts.front().gate.weight.rows());
+      held_rows = 5;                                                            // And an expert's input, and the sum.
+      routing = std::max<std::uint64_t>(routing, 3 * mixture->experts.size());  // A logit and an optional weight.
+    }
   }
-  // Beside the slots, an op holds at most its input and two products.
-  const std::uint64_t per_token = std::accumulate(program.slot_widths.begin(), program.slot_widths.end(), 3 * widest);
+  const std::uint64_t per_token =
+      std::accumulate(program.slot_widths.begin(), program.slot_widths.end(), held_rows * widest + routing);
   const std::uint64_t per_logit_row = program.vocabulary();
-  return {.weights = static_cast<std::uint64_t>(cost_of(program).weight_bytes),
+  const std::uint64_t weights_in_hand = 2 * reference::kRowsPerRead * widest;  // As stored, and as floats.
+  std::uint64_t weights = 0;
+  for (const Matrix* matrix : distinct_matrices(program)) weights += matrix->bytes();
+  return {.weights = weights,
           .per_page = reference::KvPages::page_bytes(program.states, options.kv_type),
-          .scratch = (per_token * options.max_tokens + per_logit_row * options.max_logit_rows) * sizeof(float)};
+          .scratch = (per_token * options.max_tokens + per_logit_row * options.max_logit_rows + weights_in_hand) *
+                     sizeof(float)};
 }
 
 }  // namespace tickwise

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/logit_checks.h"
 #include "backends/random_program.h"
 #include "backends/reference/reference_backend.h"
+#include "backends/varied_program.h"
 #include "support/errors.h"
 
 namespace tickwise {
@@ -17,8 +19,9 @@ struct Case {
   std::string name;
   test::Shape shape;
   KvType kv_type = KvType::F16;
-  int length = 290;         // Tokens. The default reaches into a third span.
-  double tolerance = 1e-3;  // Of the logits' root mean square error, relative to their own.
+  int length = 290;                     // Tokens. The default reaches into a third span.
+  double tolerance = 1e-3;              // Of the logits' root mean square error, relative to their own.
+  std::optional<unsigned> varied_seed;  // When set, the shape is not used.
 };
 
 // Activations are rounded to 8 bits for these, which the reference does not do. Over nine products that comes to
@@ -46,6 +49,17 @@ const Case kCases[] = {
     quantized(TensorType::Q5_K),
     quantized(TensorType::Q6_K),
 };
+
+std::vector<Case> varied_cases() {
+  std::vector<Case> cases;
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    cases.push_back({.name = "Seed" + std::to_string(seed),
+                     .shape = {.vocabulary = test::kVariedVocabulary},
+                     .length = test::kVariedPositions,
+                     .varied_seed = seed});
+  }
+  return cases;
+}
 
 constexpr int kPagesEach = 10;
 
@@ -89,7 +103,8 @@ class BackendTest : public ::testing::TestWithParam<Case> {
   const BackendOptions options_ = {
       .pages = 3 * kPagesEach, .max_tokens = 320, .max_logit_rows = 320, .kv_type = GetParam().kv_type};
   test::RandomWeights random_{2};
-  const Program program_ = test::random_program(random_, GetParam().shape);
+  const Program program_ = GetParam().varied_seed ? test::varied_program(random_, *GetParam().varied_seed)
+                                                  : test::random_program(random_, GetParam().shape);
   const std::vector<Token> tokens_ = random_.tokens(length_, vocabulary_);
 };
 
@@ -97,17 +112,9 @@ TEST_P(BackendTest, AgreesWithTheReference) {
   const std::vector<float> expected = all_logits(*make_reference_backend(program_, options_), tokens_);
   ThreadPool pool(2);
   for (const Isa isa : test::tuned_isas()) {
-    const std::vector<float> actual = all_logits(*dirty_backend(isa, pool), tokens_);
-    ASSERT_EQ(actual.size(), expected.size());
-    for (int row = 0; row < length_; ++row) {
-      double error = 0;
-      double signal = 0;
-      for (int at = row * vocabulary_; at < (row + 1) * vocabulary_; ++at) {
-        error += std::pow(actual[at] - expected[at], 2);
-        signal += std::pow(expected[at], 2);
-      }
-      ASSERT_LT(std::sqrt(error / signal), GetParam().tolerance) << isa_name(isa) << ", position " << row;
-    }
+    SCOPED_TRACE(isa_name(isa));
+    test::expect_close_rows(all_logits(*dirty_backend(isa, pool), tokens_), expected, vocabulary_,
+                            GetParam().tolerance);
   }
 }
 
@@ -169,6 +176,9 @@ TEST_P(BackendTest, SharedAndCopiedPagesChangeNoBit) {
 INSTANTIATE_TEST_SUITE_P(Shapes, BackendTest, ::testing::ValuesIn(kCases),
                          [](const auto& shape) { return shape.param.name; });
 
+INSTANTIATE_TEST_SUITE_P(EveryOption, BackendTest, ::testing::ValuesIn(varied_cases()),
+                         [](const auto& shape) { return shape.param.name; });
+
 TEST(Backend, CountsEachOpsWork) {
   test::RandomWeights random(5);
   const Program program = test::random_program(random, {.window = 10});
@@ -183,8 +193,8 @@ TEST(Backend, CountsEachOpsWork) {
     backend->run({{std::span(tokens).first(3), 32, 1, first}, {std::span(tokens).first(1), 32, 1, fork}});
     const auto work = [&](const Op& op) { return backend->profile()[op.index()]; };
     // Four rows go through the first layer, and two through the second.
-    EXPECT_EQ(work(GatedMlp{}).operations, (4 + 2) * 3 * 2 * 72 * 100);
-    EXPECT_EQ(work(GatedMlp{}).bytes, 2 * 3 * 72 * 100 * 4);
+    EXPECT_EQ(work(Mlp{}).operations, (4 + 2) * 3 * 2 * 72 * 100);
+    EXPECT_EQ(work(Mlp{}).bytes, 2 * 3 * 72 * 100 * 4);
     EXPECT_EQ(work(Logits{}).operations, 2 * 2 * 75 * 72);
     EXPECT_EQ(work(Attention{}).operations, (4 * 10 + 35 + 33) * 4 * 96);
     // The shared page counts once: nine of its positions in the window, and all of them in the second layer.
@@ -222,6 +232,19 @@ TEST(Backend, RefusesABatchThatLeavesItsMemory) {
   EXPECT_REFUSED(run(0, 4, 30, 1, 0), "past its pages");
   EXPECT_REFUSED(run(0, 4, 0, 1, 1), "outside the pool");
   EXPECT_REFUSED(run(5, 1, 0, 1, 0), "outside the vocabulary");
+}
+
+TEST(Backend, RefusesAPositionPastItsLearnedOnes) {
+  test::RandomWeights random(4);
+  Program program = test::random_program(random, {});
+  EXPECT_FALSE(program.position_limit());
+  std::get<Embed>(program.ops.front()).positions = random.matrix(TensorType::F32, 3, test::Shape().width);
+  EXPECT_EQ(program.position_limit(), 3);
+  const auto backend = make_reference_backend(program, {.pages = 1, .max_tokens = 4});
+  const std::vector<Token> tokens = {1, 2, 3};
+  const PageId page = 0;
+  EXPECT_NO_THROW(backend->run({{tokens, 0, 0, {&page, 1}}}));
+  EXPECT_REFUSED(backend->run({{tokens, 1, 0, {&page, 1}}}), "has not learned");
 }
 
 }  // namespace

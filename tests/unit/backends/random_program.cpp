@@ -59,7 +59,7 @@ Matrix RandomWeights::matrix(TensorType type, int rows, int columns) {
   } else {
     quantize_row(type, values(rows * columns, 0, deviation), bytes.data());
   }
-  return {.tensor = {.name = "random", .type = type, .shape = {rows, columns}, .bytes = bytes}, .type = type};
+  return Matrix(Tensor{.name = "random", .type = type, .shape = {rows, columns}, .bytes = bytes});
 }
 
 Program random_program(RandomWeights& weights, const Shape& shape) {
@@ -67,9 +67,9 @@ Program random_program(RandomWeights& weights, const Shape& shape) {
   const int query_width = shape.heads * shape.head_size;
   const int kv_width = shape.kv_heads * shape.head_size;
   const auto matrix = [&](int rows, int columns) { return weights.matrix(shape.type, rows, columns); };
-  const auto norm = [&](int width) { return RmsNorm{weights.values(width, 1, 0.2F), 1e-5F}; };
+  const auto norm = [&](int width) { return Norm{weights.values(width, 1, 0.2F), 1e-5F}; };
   const auto biased = [&](int rows, Slot slot) {
-    return Project::Target{matrix(rows, shape.width), weights.values(rows, 0, 0.2F), slot};
+    return Project::Target{{matrix(rows, shape.width), weights.values(rows, 0, 0.2F)}, slot};
   };
 
   Program program;
@@ -84,17 +84,21 @@ Program random_program(RandomWeights& weights, const Shape& shape) {
     program.states.push_back({shape.kv_heads, shape.head_size, layer == 0 ? shape.window : 0});
     program.ops.emplace_back(Project{
         kResidual, norm(shape.width), {biased(query_width, kQuery), biased(kv_width, kKey), biased(kv_width, kValue)}});
-    program.ops.emplace_back(
-        RopeAndCache{kQuery, kKey, kValue, norm(shape.head_size), norm(shape.head_size), layer, layer});
+    program.ops.emplace_back(RopeAndCache{kQuery, norm(shape.head_size), layer, layer,
+                                          RopeAndCache::Write{kKey, kValue, norm(shape.head_size)}});
     if (layer == 1) program.ops.emplace_back(KeepLogitRows{{kResidual, kQuery}});
     program.ops.emplace_back(
         Attention{kQuery, kAttended, layer, 0.8F / std::sqrt(static_cast<float>(shape.head_size))});
-    program.ops.emplace_back(
-        Project{kAttended, std::nullopt, {{matrix(shape.width, query_width), {}, kResidual, true}}});
-    program.ops.emplace_back(GatedMlp{kResidual, norm(shape.width), matrix(shape.hidden, shape.width),
-                                      matrix(shape.hidden, shape.width), matrix(shape.width, shape.hidden)});
+    program.ops.emplace_back(Project{kAttended, std::nullopt, {{{matrix(shape.width, query_width)}, kResidual, true}}});
+    program.ops.emplace_back(Mlp{.input = kResidual,
+                                 .norm = norm(shape.width),
+                                 .gate = {matrix(shape.hidden, shape.width)},
+                                 .up = Linear{matrix(shape.hidden, shape.width)},
+                                 .down = {matrix(shape.width, shape.hidden)},
+                                 .output = kResidual,
+                                 .accumulate = true});
   }
-  program.ops.emplace_back(Logits{kResidual, norm(shape.width), table});
+  program.ops.emplace_back(Logits{kResidual, norm(shape.width), {table}});
   return program;
 }
 

@@ -311,7 +311,7 @@ TEST(Steps, OnTheRealClockHaveEveryStageAndTheModelsArithmetic) {
 
   const ModelInfo info = engine.models()[0];
   const auto operations = [&](std::string_view op) { return metric(telemetry, "op_operations_total", op); };
-  EXPECT_EQ(operations("project") + operations("gated_mlp") + operations("logits"),
+  EXPECT_EQ(operations("project") + operations("mlp") + operations("logits"),
             41 * info.operations_per_token + 2 * info.operations_per_sample);
   EXPECT_GT(operations("attention"), 0);
   EXPECT_GT(metric(telemetry, "op_bytes_total", "embed"), 0);

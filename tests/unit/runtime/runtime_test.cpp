@@ -55,7 +55,8 @@ TEST(Runtime, InspectingGivesWhatLoadingDoes) {
       EXPECT_EQ(info.name, "tiny-llama");
       EXPECT_EQ(info.architecture, "llama");
       EXPECT_EQ(info.tensor_types, "BF16 100%");
-      EXPECT_EQ(info.parameters, 2 * 512 * 64 + 2 * (2 * 64 * 64 + 2 * 32 * 64 + 3 * 128 * 64));
+      EXPECT_EQ(info.parameters, 2 * 512 * 64 + 2 * (2 * 64 * 64 + 2 * 32 * 64 + 3 * 128 * 64 + 2 * 64) + 64);
+      EXPECT_EQ(info.weight_bytes_per_token, 2 * (512 * 64 + 2 * (2 * 64 * 64 + 2 * 32 * 64 + 3 * 128 * 64)));
       EXPECT_EQ(info.max_context, 8192);
       EXPECT_EQ(info.kv_tokens, 65536);
       EXPECT_GE(info.memory.kv_pool, 65536U * 2 * 2 * 32 * 2);
@@ -146,21 +147,22 @@ TEST_F(TinyCopy, AFaultyTemplateOfItsOwnCostsAModelOnlyItsChat) {
 
 TEST_F(TinyCopy, TheFingerprintFollowsAllThatChangesThePages) {
   const auto fingerprint = [&](Quantization quantize = Quantization::None, KvType kv = KvType::F16,
-                               Isa isa = Isa::Scalar) {
-    return model_fingerprint(open_model_files(folder_.path()), quantize, kv, isa);
+                               Isa isa = Isa::Scalar, bool long_rope = false) {
+    return model_fingerprint(open_model_files(folder_.path()), quantize, long_rope, kv, isa);
   };
   EXPECT_EQ(fingerprint(), model_fingerprint(open_model_files(test::fixture("models/tiny-llama")), Quantization::None,
-                                             KvType::F16, Isa::Scalar));
+                                             false, KvType::F16, Isa::Scalar));
   std::set<std::string> seen = {fingerprint(), fingerprint(Quantization::Q8_0),
                                 fingerprint(Quantization::None, KvType::Q8_0),
-                                fingerprint(Quantization::None, KvType::F16, Isa::Avx2)};
+                                fingerprint(Quantization::None, KvType::F16, Isa::Avx2),
+                                fingerprint(Quantization::None, KvType::F16, Isa::Scalar, true)};
   replace("config.json", "10000.0", "20000.0");
   seen.insert(fingerprint());
   std::string weights(MappedFile(folder_.path() / "model.safetensors").text());
   weights[weights.size() / 2] ^= 1;
   folder_.write("model.safetensors", weights);
   seen.insert(fingerprint());
-  EXPECT_EQ(seen.size(), 6U);
+  EXPECT_EQ(seen.size(), 7U);
 }
 
 TEST(RealModel, TokenizersTakeNoMoreThanTheBudgetCounts) {

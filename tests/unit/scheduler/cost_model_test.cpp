@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "simulation.h"
 
 namespace tickwise::test {
@@ -35,6 +37,17 @@ TEST(CostModel, IsSaneFromTheProgramAlone) {
   const CostModel model(spec.cost, spec.page_bytes, {});
   expect_close(model, Machine(), 0.3);
   EXPECT_EQ(model.seconds({}), 0);
+}
+
+TEST(CostModel, ChargesAMixtureForTheExpertsThatABatchReads) {
+  const CostModel all_experts({.weight_bytes = 16'000'000'000}, 0, {});
+  const CostModel mixture(
+      {.weight_bytes = 1'000'000'000, .idle_expert_bytes = 15'000'000'000, .active_expert_share = 1.0 / 16}, 0, {});
+  for (const int tokens : {1, 4, 8, 16, 64, 512}) {
+    const double share_read = 1 - std::pow(15.0 / 16, tokens);
+    EXPECT_NEAR(mixture.seconds({.tokens = tokens}) / all_experts.seconds({.tokens = tokens}), share_read, 0.02)
+        << tokens;
+  }
 }
 
 TEST(CostModel, WarmUpFindsAMachineOfAnotherSpeed) {

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/layout.h"
 #include "base/ids.h"
 #include "compute/isa.h"
+#include "program/activation.h"
 
 // The boundary between portable code and code that is compiled for one instruction set. Only plain data crosses it.
 // Kernels call no inline function that portable code also has: the linker might keep their copy of it for everyone.
@@ -18,7 +19,9 @@ inline constexpr std::size_t kStreamingDistance = 4096;
 enum class Combine {
   Replace,
   Add,
-  Gate,  // output = silu(output) * product
+  Activate,  // output = activation(gate: product, up: 1)
+  Gate,      // output = activation(gate: product, up: output)
+  Softcap,   // output = softcap * tanh(product / softcap)
 };
 
 // Consecutive strips of a matrix times some tokens.
@@ -26,12 +29,31 @@ struct ProductTask {
   const std::byte* weights;  // The first strip.
   int rows;
   int blocks;              // Tiles in a strip.
+  int group_blocks;        // INT4 only: so many tiles share a scale and a zero point.
   const std::byte* input;  // The first token's tile of InputBlocks.
   int tokens;
-  const float* bias;  // Null, or one for each row, readable to the end of the last strip.
+  const float* bias;  // Null, or one for each row.
   Combine combine;
+  Activation activation;
+  float softcap;
   float* output;              // [tokens][rows]
   std::size_t output_stride;  // Floats.
+};
+
+// output = ((accumulate ? output : 0) + norm(input)) * scale
+struct NormTask {
+  const float* weight;  // Null is ones.
+  const float* bias;    // Null is zeros.
+  int count;
+  float epsilon;
+  bool subtract_mean;
+  bool accumulate;
+  float scale;
+};
+
+struct WeightedRow {
+  const float* values;
+  float weight;
 };
 
 // Attention folds spans of this many absolute positions, left to right, each computed from zero.
@@ -90,7 +112,10 @@ struct Kernels {
   void (*encode[kInputFormCount])(const float* values, int blocks, std::byte* first_block);
   // By TensorType.
   void (*multiply[kTensorTypeCount])(const ProductTask& task);
-  void (*rms_norm)(const float* input, const float* weight, int count, float epsilon, float* output);
+  // `input` and `output` may be the same.
+  void (*normalize)(const NormTask& task, const float* input, float* output);
+  // Sums `terms` rows of `count` values from first to last. `output` may be one of them.
+  void (*sum_rows)(const WeightedRow* rows, int terms, int count, bool accumulate, float* output);
   // Turns values i and i + pairs, or 2i and 2i + 1, by the angle whose cosine and sine are at i.
   void (*rotate_halves)(float* head, const float* cosines, const float* sines, int pairs);
   void (*rotate_adjacent)(float* head, const float* cosines, const float* sines, int pairs);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "compute/vector/math.h"
 
@@ -195,31 +196,6 @@ template <class V, TensorType Type, int Tokens>
       TICKWISE_EACH(t, Tokens) V::store(products[t] + row + p * V::kLanes, sums[p][t]);
   }
   shared_prefetcher = prefetcher;
-}
-
-// Adds the bias to a strip's products and combines them with the output.
-template <class V>
-void finish_strip(const ProductTask& task, int first_row, int first_token, int tokens,
-                  const float (*products)[kStripRows]) {
-  const int rows = task.rows - first_row;
-  for (int t = 0; t < tokens; ++t) {
-    float* output = task.output + (first_token + t) * task.output_stride + first_row;
-    float partial[kStripRows];
-    float* whole = output;
-    if (rows < kStripRows) {
-      for (int row = 0; row < kStripRows; ++row) partial[row] = row < rows ? output[row] : 0;
-      whole = partial;
-    }
-    TICKWISE_EACH(p, kStripRows / V::kLanes) {
-      const int row = p * V::kLanes;
-      auto value = V::load(products[t] + row);
-      if (task.bias != nullptr) value += V::load(task.bias + first_row + row);
-      if (task.combine == Combine::Add) value += V::load(whole + row);
-      if (task.combine == Combine::Gate) value *= vector::silu<V>(V::load(whole + row));
-      V::store(whole + row, value);
-    }
-    if (rows < kStripRows) __builtin_memcpy(output, partial, rows * sizeof(float));
-  }
 }
 
 template <class V, TensorType Type>

@@ -3,30 +3,66 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "compute/vector/math.h"
 
-// Kernels over one token's row: norms, rotation, and the encoding of a product's input.
+// Kernels over one token's row: norms, sums, rotation, and the encoding of a product's input.
 namespace tickwise::cpu {
 
-// `input` and `output` may be the same.
 template <class V>
-void rms_norm(const float* input, const float* weight, int count, float epsilon, float* output) {
-  const int whole = count / V::kLanes * V::kLanes;
+[[gnu::always_inline]] inline float mean_of(const float* values, int count) {
+  auto sums = V::splat(0.0F);
+  int i = 0;
+  for (; i + V::kLanes <= count; i += V::kLanes) sums += V::load(values + i);
+  float sum = V::sum_lanes(sums);
+  for (; i < count; ++i) sum += values[i];
+  return sum / static_cast<float>(count);
+}
+
+template <class V>
+void normalize(const NormTask& task, const float* input, float* output) {
+  // A copy, or each store would make the compiler load the fields again.
+  const NormTask norm = task;
+  const int whole = norm.count / V::kLanes * V::kLanes;
+  const float mean = norm.subtract_mean ? mean_of<V>(input, norm.count) : 0;
   auto squares = V::splat(0.0F);
-  for (int i = 0; i < whole; i += V::kLanes) squares = V::fma(V::load(input + i), V::load(input + i), squares);
+  for (int i = 0; i < whole; i += V::kLanes) {
+    const auto centred = V::load(input + i) - mean;
+    squares = V::fma(centred, centred, squares);
+  }
   float sum = V::sum_lanes(squares);
-  for (int i = whole; i < count; ++i) sum += input[i] * input[i];
-  const float factor = 1 / __builtin_sqrtf(sum / static_cast<float>(count) + epsilon);
-  for (int i = 0; i < whole; i += V::kLanes) V::store(output + i, V::load(input + i) * factor * V::load(weight + i));
-  for (int i = whole; i < count; ++i) output[i] = input[i] * factor * weight[i];
+  for (int i = whole; i < norm.count; ++i) sum += (input[i] - mean) * (input[i] - mean);
+  const float factor = 1 / __builtin_sqrtf(sum / static_cast<float>(norm.count) + norm.epsilon);
+  const auto result = [&](int i, auto load) {
+    auto value = (load(input + i) - mean) * factor;
+    if (norm.weight != nullptr) value *= load(norm.weight + i);
+    if (norm.bias != nullptr) value += load(norm.bias + i);
+    if (norm.accumulate) value += load(output + i);
+    return value * norm.scale;
+  };
+  for (int i = 0; i < whole; i += V::kLanes) V::store(output + i, result(i, [](auto* at) { return V::load(at); }));
+  for (int i = whole; i < norm.count; ++i) output[i] = result(i, [](auto* at) { return *at; });
+}
+
+template <class V>
+void sum_rows(const WeightedRow* rows, int terms, int count, bool accumulate, float* output) {
+  const auto result = [&](int i, auto load) {
+    auto sum = load(rows[0].values + i) * rows[0].weight;
+    for (int term = 1; term < terms; ++term) sum += load(rows[term].values + i) * rows[term].weight;
+    return accumulate ? sum + load(output + i) : sum;
+  };
+  int i = 0;
+  for (; i + V::kLanes <= count; i += V::kLanes) V::store(output + i, result(i, [](auto* at) { return V::load(at); }));
+  for (; i < count; ++i) output[i] = result(i, [](auto* at) { return *at; });
 }
 
 using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
 
-// `pairs` is a multiple of 8, so this takes 8 at a time whatever the lanes.
+// `pairs` is nearly always a multiple of 8, so this takes 8 at a time whatever the lanes.
 template <class V, bool Adjacent>
 void rotate(float* head, const float* cosines, const float* sines, int pairs) {
-  for (int i = 0; i < pairs; i += 8) {
-    auto* first = reinterpret_cast<Eight*>(head + (Adjacent ? 2 * i : i));
-    auto* second = reinterpret_cast<Eight*>(head + (Adjacent ? 2 * i + 8 : i + pairs));
+  int i = 0;
+  for (; i + 8 <= pairs; i += 8) {
+    // Not auto, which would drop the attributes and so assume an aligned address.
+    Eight* first = reinterpret_cast<Eight*>(head + (Adjacent ? 2 * i : i));
+    Eight* second = reinterpret_cast<Eight*>(head + (Adjacent ? 2 * i + 8 : i + pairs));
     const Eight x = Adjacent ? __builtin_shufflevector(*first, *second, 0, 2, 4, 6, 8, 10, 12, 14) : *first;
     const Eight y = Adjacent ? __builtin_shufflevector(*first, *second, 1, 3, 5, 7, 9, 11, 13, 15) : *second;
     const Eight cosine = *reinterpret_cast<const Eight*>(cosines + i);
@@ -35,6 +71,13 @@ void rotate(float* head, const float* cosines, const float* sines, int pairs) {
     const Eight new_y = y * cosine + x * sine;
     *first = Adjacent ? __builtin_shufflevector(new_x, new_y, 0, 8, 1, 9, 2, 10, 3, 11) : new_x;
     *second = Adjacent ? __builtin_shufflevector(new_x, new_y, 4, 12, 5, 13, 6, 14, 7, 15) : new_y;
+  }
+  for (; i < pairs; ++i) {
+    float& x = head[Adjacent ? 2 * i : i];
+    float& y = head[Adjacent ? 2 * i + 1 : i + pairs];
+    const float new_x = x * cosines[i] - y * sines[i];
+    y = y * cosines[i] + x * sines[i];
+    x = new_x;
   }
 }
 

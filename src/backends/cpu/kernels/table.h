@@ -31,7 +31,8 @@ Kernels make_kernels() {
   set_forms<V, InputForm::F32>(kernels);
   set_products<V, TensorType::F32, TensorType::F16, TensorType::BF16>(kernels);
   set_quantized_products<V>(kernels);
-  kernels.rms_norm = rms_norm<V>;
+  kernels.normalize = normalize<V>;
+  kernels.sum_rows = sum_rows<V>;
   kernels.rotate_halves = rotate<V, false>;
   kernels.rotate_adjacent = rotate<V, true>;
   kernels.kv_f16 = {KvF16<V>::write, attend<V, KvF16<V>>};
