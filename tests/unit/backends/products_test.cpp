@@ -34,7 +34,9 @@ class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
 
   std::vector<float> dequantized(int row) const {
     std::vector<float> values(columns_);
-    dequantize_row(type_, matrix_.tensor.bytes.data() + row * row_bytes(type_, columns_), values);
+    std::vector<std::byte> bytes(row_bytes(matrix_.type, columns_));
+    matrix_.read_rows(row, 1, bytes.data());
+    matrix_.decode_row(bytes.data(), values);
     return values;
   }
 
@@ -93,7 +95,7 @@ TEST_P(ProductsTest, EveryBatchSizeGivesTheSameBits) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(kTensorTypes),
+INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(kTensorTypes, kTensorTypes + 9),
                          [](const auto& type) { return std::string(type.param.name); });
 
 }  // namespace
