@@ -29,7 +29,7 @@ int common_prefix(const RowPlace& a, const RowPlace& b) {
 }  // namespace
 
 std::size_t PagedAttention::scratch_bytes(const Program& program, int max_tokens, int threads) {
-  return threads * kAttentionScratch * sizeof(float) + softmax_bytes(program, max_tokens);
+  return threads * sizeof(AttentionScratch) + softmax_bytes(program, max_tokens);
 }
 
 PagedAttention::PagedAttention(const Program& program, const BackendOptions& options, const KvPool& kv,
@@ -38,7 +38,7 @@ PagedAttention::PagedAttention(const Program& program, const BackendOptions& opt
       kv_(kv),
       kv_kernels_(options.kv_type == KvType::F16 ? kernels.kv_f16 : kernels.kv_q8),
       pool_(pool),
-      scratch_(pool.size() * kAttentionScratch * sizeof(float)),
+      scratch_(pool.size() * sizeof(AttentionScratch)),
       softmax_states_(softmax_bytes(program, options.max_tokens)) {}
 
 void PagedAttention::set_rows(std::span<const RowPlace> rows) {
@@ -120,7 +120,7 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
         .begin = std::max(begin, reader.begin),
         .end = std::min(end, reader.end),
         .scale = op.scale,
-        .scratch = scratch_.as<float>() + thread * kAttentionScratch,
+        .scratch = scratch_.as<AttentionScratch>() + thread,
     });
   });
 }
