@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from folders import CACHE
+from pip_download import download
 
 VERSION = "0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
@@ -18,14 +19,9 @@ def archive() -> Path:
     print(f"Downloading {path.name}", file=sys.stderr)
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        # pip checks the hash before it runs anything from the archive.
-        requirement = Path(scratch, "requirement.txt")
-        requirement.write_text(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}\n")
         # pip always builds the metadata. Our own scikit-build-core saves it minutes of setting up an environment.
-        flags = ["--quiet", "--no-deps", "--no-binary=llama-cpp-python", "--no-build-isolation"]
-        command = [sys.executable, "-m", "pip", "download", *flags, f"--dest={scratch}", f"--requirement={requirement}"]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-        Path(scratch, path.name).rename(path)
+        flags = ["--no-binary=llama-cpp-python", "--no-build-isolation"]
+        download(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}", Path(scratch), *flags).rename(path)
     return path
 
 

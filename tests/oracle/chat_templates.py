@@ -1,4 +1,4 @@
-"""Records what Jinja2, as transformers sets it up, makes of small templates and of llama.cpp's collection of real ones.
+"""Records what Jinja2, as transformers sets it up, makes of small templates and of the real ones in the test data.
 
 Of a real template's output only a hash is kept. Null stands for an error.
 """
@@ -15,6 +15,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 HERE = Path(__file__).resolve().parent
 FIXTURES = HERE.parent / "fixtures" / "chat"
 TEST_DATA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickwise" / "test-data"
+TEMPLATE_FOLDERS = ["llama.cpp/models/templates", "chat-templates"]
 NOW = datetime(2025, 3, 9, 14, 5, 7)
 
 LANGUAGE_VARIABLES = {
@@ -149,8 +150,9 @@ def record_language() -> None:
 def record_real_templates() -> None:
     scenarios = {name: DEFAULTS | variables for name, variables in SCENARIOS.items()}
     hashes = {
-        path.name: [fnv1a(render(path.read_text(encoding="utf-8"), variables)) for variables in scenarios.values()]
-        for path in sorted((TEST_DATA / "llama.cpp/models/templates").glob("*.jinja"))
+        f"{folder}/{path.name}": [fnv1a(render(path.read_text(encoding="utf-8"), case)) for case in scenarios.values()]
+        for folder in TEMPLATE_FOLDERS
+        for path in sorted((TEST_DATA / folder).glob("*.jinja"))
     }
     write("real_templates.json", {"scenarios": scenarios, "hashes": hashes})
 

@@ -58,9 +58,9 @@ TEST(Jinja, SmallTemplatesRenderOrFailAsInJinja2) {
 
 TEST(Jinja, RealTemplatesRenderOrFailAsInJinja2) {
   const json::object recorded = read_json_file(test::fixture("chat/real_templates.json"));
-  ASSERT_GT(recorded.at("hashes").as_object().size(), 70U);
+  ASSERT_GT(recorded.at("hashes").as_object().size(), 100U);
   for (const auto& [name, hashes] : recorded.at("hashes").as_object()) {
-    const Template parsed(read_text_file(test::test_data("llama.cpp/models/templates") / std::string(name)));
+    const Template parsed(read_text_file(test::test_data(name)));
     std::size_t index = 0;
     for (const auto& [scenario, variables] : recorded.at("scenarios").as_object()) {
       SCOPED_TRACE(std::string(name) + ", " + std::string(scenario));
