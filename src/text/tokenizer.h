@@ -22,6 +22,9 @@ class Tokenizer {
   // With `add_special_tokens`, a model that wants a BOS gets one unless the text already starts with it.
   virtual std::vector<Token> encode(const MarkedText& text, bool add_special_tokens) const = 0;
 
+  // For a text that nothing will continue: with all that the model's files put round one, such as [CLS] and [SEP].
+  virtual std::vector<Token> encode_enclosed(const MarkedText& text) const = 0;
+
   // The inverse of encode, control tokens included, as valid UTF-8. Refuses an id outside the vocabulary.
   virtual std::string decode(std::span<const Token> tokens) const = 0;
 
@@ -36,7 +39,7 @@ class Tokenizer {
 
   virtual int size() const = 0;
   // No token stands for more bytes of input than this, which lets a prompt that is far too long be refused unread.
-  // Input that the tokenizer drops, such as the white space that Phi-3's markers take, is not counted.
+  // Input that the tokenizer drops or does not know, such as the white space that Phi-3's markers take, is not counted.
   virtual std::size_t max_token_bytes() const = 0;
   // Their spellings, for chat templates. Empty when the model has none.
   virtual std::string_view bos_text() const = 0;

@@ -1,4 +1,4 @@
-"""Trains a small tokenizer of each style, and records the ids that the `tokenizers` package gives them and SmolLM2."""
+"""Makes a small tokenizer of each style, and records what the `tokenizers` package gives for them and for real ones."""
 
 import json
 import os
@@ -11,6 +11,12 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "tokenizers"
 TEST_DATA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickwise" / "test-data"
 RANDOM_TEXTS = 120
+REAL = {
+    "smollm2": "SmolLM2-135M-Instruct",
+    "gpt2": "gpt2",
+    "minilm": "all-MiniLM-L6-v2",
+    "xlm-roberta": "xlm-roberta-base",
+}
 
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
@@ -32,6 +38,7 @@ DEEPSEEK3 = (
 )
 
 MARKERS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "</think>", "[MASK]"]
+HTML = ["<blockquote>", "<table>", "<td>", "</td>", "<b>", "</b>"]
 FRAGMENTS = [
     *["the", "The", "THE", "camelCase", "it", "'s", "'LL", "'re", "tick", "wise", "7", "20", "12345", "٣", "²", "_"],
     *[" ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\t", "\xa0", "\u180e", "\u3000", "\x85", "\u2028"],
@@ -53,6 +60,8 @@ WRITTEN_TEXTS = [
         "a  [MASK]  b",
     ],
     *["tickwise tickwises _tickwise", "하\u11a7", "a\u0301\u0323\u0301\u0323", "＜／think＞", " </think> \n the"],
+    *["[CLS] Unaffable İstanbul ΟΔΟΣ. [SEP]", "q" * 100 + " " + "é" * 101, "a\x8fb\u200bc\ufffd\ue000\x1fd\ufeff"],
+    *["1000000 ....... wwwww", "ｶﾞ ²\u0301 e\u0323\u0302 ㌖ \ufdfa ™", "<table><td>a  b</td> <b>c</b>\n\n\nthe"],
 ]
 
 
@@ -117,6 +126,46 @@ def sentencepiece(normalizer: Any, pre_tokenizer: Any, fallback: bool = True, ad
     return finished(tokenizer, True, added)
 
 
+def gemma() -> Tokenizer:
+    """The steps of transformers' GemmaTokenizer, with the kinds of added tokens that Gemma 3 has."""
+    added = [AddedToken(text, normalized=False) for text in ["</think>", "\n\n", "▁▁", *HTML]]
+    space = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer = sentencepiece(normalizers.Replace(" ", "▁"), space, added=added)
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    return tokenizer
+
+
+def pieces_of_fragments() -> list[str]:
+    """The trainers of these two algorithms give another vocabulary on every run, so this takes BPE's."""
+    return trained(pre_tokenizers.Metaspace(split=False), [])[0]
+
+
+def word_piece(normalizer: Any, pre_tokenizer: Any, processor: Any, cleanup: bool) -> Tokenizer:
+    words = sorted({piece.replace("▁", "") for piece in pieces_of_fragments()} - {""})
+    pieces = ["<s>", "</s>", "[UNK]", *words, *[f"@@{word}" for word in words]]
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    model = models.WordPiece(vocabulary, unk_token="[UNK]", continuing_subword_prefix="@@", max_input_chars_per_word=12)
+    tokenizer = Tokenizer(model)
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre_tokenizer
+    tokenizer.post_processor = processor(("</s>", 1), ("<s>", 0))
+    tokenizer.decoder = decoders.WordPiece("@@", cleanup)
+    return finished(tokenizer, False, [])
+
+
+def unigram() -> Tokenizer:
+    """With byte fallback, and with few distinct scores, so that spellings often tie."""
+    rng = random.Random(3)
+    pieces = ["<unk>", *[f"<0x{byte:02X}>" for byte in range(256)], *pieces_of_fragments()]
+    tokenizer = Tokenizer(models.Unigram([(piece, -rng.randint(2, 9) / 2) for piece in pieces], 0, True))
+    spaces = [normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " "), normalizers.Replace("…", "...")]
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Nmt(), normalizers.NFD(), *spaces])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    return finished(tokenizer, True, [])
+
+
 def styles() -> dict[str, Tokenizer]:
     legacy = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     flagged = [
@@ -133,7 +182,13 @@ def styles() -> dict[str, Tokenizer]:
         pre_tokenizers.ByteLevel(add_prefix_space=True),
         pre_tokenizers.Digits(),
     ]
+    cased = normalizers.BertNormalizer(lowercase=False)
+    plain = normalizers.Sequence([normalizers.NFKD(), normalizers.StripAccents(), normalizers.Lowercase()])
     return {
+        "gemma": gemma(),
+        "bert-cased": word_piece(cased, pre_tokenizers.BertPreTokenizer(), processors.BertProcessing, cleanup=True),
+        "word-piece": word_piece(plain, pre_tokenizers.Whitespace(), processors.RobertaProcessing, cleanup=False),
+        "unigram": unigram(),
         "llama2": sentencepiece(legacy, None),
         "llama2-flags": sentencepiece(legacy, None, added=flagged),
         "metaspace": sentencepiece(None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
@@ -159,14 +214,19 @@ def main() -> None:
     tokenizers = styles()
     for name, tokenizer in tokenizers.items():
         write(FIXTURES / name / "tokenizer.json", json.loads(tokenizer.to_str()))
-    tokenizers["smollm2"] = Tokenizer.from_file(str(TEST_DATA / "SmolLM2-135M-Instruct" / "tokenizer.json"))
+    for name, folder in REAL.items():
+        tokenizers[name] = Tokenizer.from_file(str(TEST_DATA / folder / "tokenizer.json"))
     for name, tokenizer in tokenizers.items():
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
         ids = [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
         decoded = [tokenizer.decode(row, skip_special_tokens=False) for row in ids]
         # Only where decoding does not give the text back.
         changed = {str(index): text for index, text in enumerate(decoded) if text != texts[index]}
-        prefix = tokenizer.encode("").ids
-        write(FIXTURES / name / "expected.json", {"prefix": prefix, "ids": ids, "decoded": changed})
+        probe = tokenizer.encode("the")
+        added = probe.special_tokens_mask
+        around = {"prefix": probe.ids[: added.index(0)], "suffix": probe.ids[len(added) - added[::-1].index(0) :]}
+        write(FIXTURES / name / "expected.json", around | {"ids": ids, "decoded": changed})
 
 
 if __name__ == "__main__":

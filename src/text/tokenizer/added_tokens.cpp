@@ -1,45 +1,13 @@
 #include "text/tokenizer/added_tokens.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
 #include <span>
 
 #include "base/utf8.h"
+#include "text/tokenizer/characters.h"
 
 namespace tickwise {
-namespace {
-
-utf8proc_category_t category(char32_t code_point) {
-  return utf8proc_category(static_cast<utf8proc_int32_t>(code_point));
-}
-
-bool is_space(char32_t code_point) {
-  if ((code_point >= '\t' && code_point <= '\r') || code_point == 0x85) return true;
-  return category(code_point) >= UTF8PROC_CATEGORY_ZS && category(code_point) <= UTF8PROC_CATEGORY_ZP;
-}
-
-// Letters, marks, digits, letter numbers and connectors such as "_".
-bool is_word_character(char32_t code_point) {
-  const utf8proc_category_t kind = category(code_point);
-  return (kind >= UTF8PROC_CATEGORY_LU && kind <= UTF8PROC_CATEGORY_NL) || kind == UTF8PROC_CATEGORY_PC;
-}
-
-// Both give U+0000 at the end of the text.
-Utf8Character character_at(std::string_view text, std::size_t at) {
-  return at == text.size() ? Utf8Character{} : decode_utf8(text.substr(at));
-}
-
-Utf8Character character_before(std::string_view text, std::size_t at) {
-  if (at == 0) return {};
-  do --at;
-  while (at > 0 && (text[at] & 0xC0) == 0x80);
-  return decode_utf8(text.substr(at));
-}
-
-}  // namespace
-
 bool looks_like_marker(std::string_view spelling) {
   constexpr std::array<std::string_view, 8> kBrackets = {"<", ">", "[", "]", "|", "\uFF5C", "\u25C1", "\u25B7"};
   return std::ranges::any_of(kBrackets, [&](std::string_view bracket) {
@@ -48,7 +16,7 @@ bool looks_like_marker(std::string_view spelling) {
 }
 
 bool AddedToken::is_marker() const {
-  return special || looks_like_marker(content);
+  return special || (!plain_text && looks_like_marker(content));
 }
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {

@@ -19,6 +19,7 @@ struct AddedToken {
   bool lstrip = false;       // Takes the white space before it.
   bool rstrip = false;       // Takes the white space after it.
   bool single_word = false;  // Does not match next to a letter or a digit.
+  bool plain_text = false;   // Although it looks like a marker.
 
   // Whether it gives a prompt structure, so that untrusted text must not yield it. Files leave some of these, such as
   // "</think>", unmarked, because they belong in the output.

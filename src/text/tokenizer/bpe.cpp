@@ -1,11 +1,11 @@
 #include "text/tokenizer/bpe.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <bitset>
 #include <cstdint>
 #include <functional>
+#include <span>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -96,21 +96,18 @@ class Merger {
 
 class Bpe final : public WordModel {
  public:
-  Bpe(std::shared_ptr<const Vocabulary> vocabulary, const BpeSettings& settings, std::span<const AddedToken> added)
-      : vocabulary_(std::move(vocabulary)),
+  Bpe(const BpeSettings& settings, const ModelVocabulary& vocabulary)
+      : vocabulary_(vocabulary.pieces),
         merges_(settings.merges.size()),
-        markers_(vocabulary_->size()),
+        markers_(vocabulary.markers),
+        byte_tokens_(*vocabulary_, settings.byte_fallback),
         ignore_merges_(settings.ignore_merges),
         unknown_(settings.unknown.value_or(kNone)),
         fuse_unknown_(settings.fuse_unknown) {
-    for (const AddedToken& token : added) markers_[token.id] = token.is_marker();
     for (const Merge& merge : settings.merges) {
       if (markers_[merge.result]) continue;
       merges_.insert(merge);
       joinable_.set(seam(merge.left, merge.right));
-    }
-    for (int byte = 0; byte < 256; ++byte) {
-      byte_tokens_[byte] = settings.byte_fallback ? vocabulary_->find(fallback_piece(byte)).value_or(kNone) : kNone;
     }
   }
 
@@ -147,9 +144,8 @@ class Bpe final : public WordModel {
       const std::string_view character = word.substr(0, decode_utf8(word).size);
       word.remove_prefix(character.size());
       const std::optional<Token> token = vocabulary_->find(character);
-      const auto has_token = [&](unsigned char byte) { return byte_tokens_[byte] != kNone; };
-      if ((!token || markers_[*token]) && std::ranges::all_of(character, has_token)) {
-        for (const unsigned char byte : character) symbols.push_back(byte_tokens_[byte]);
+      if ((!token || markers_[*token]) && byte_tokens_.can_spell(character)) {
+        for (const char byte : character) symbols.push_back(byte_tokens_[byte]);
       } else if (token) {
         symbols.push_back(*token);
       } else if (unknown_ != kNone && !(fuse_unknown_ && !symbols.empty() && symbols.back() == unknown_)) {
@@ -162,7 +158,7 @@ class Bpe final : public WordModel {
   MergeTable merges_;
   std::bitset<256 * 256> joinable_;  // By seam().
   std::vector<bool> markers_;
-  std::array<Token, 256> byte_tokens_{};
+  ByteTokens byte_tokens_;
   bool ignore_merges_;
   Token unknown_;
   bool fuse_unknown_;
@@ -201,12 +197,11 @@ std::vector<Merge> merges_from_scores(const Vocabulary& vocabulary, std::vector<
   return merges;
 }
 
-std::unique_ptr<WordModel> make_bpe(std::shared_ptr<const Vocabulary> vocabulary, const BpeSettings& settings,
-                                    std::span<const AddedToken> added) {
-  if (settings.unknown && vocabulary->piece(*settings.unknown).empty()) {
+std::unique_ptr<WordModel> make_word_model(const BpeSettings& settings, const ModelVocabulary& vocabulary) {
+  if (settings.unknown && vocabulary.pieces->piece(*settings.unknown).empty()) {
     refuse("the unknown token {} is not in the vocabulary", *settings.unknown);
   }
-  return std::make_unique<Bpe>(std::move(vocabulary), settings, added);
+  return std::make_unique<Bpe>(settings, vocabulary);
 }
 
 }  // namespace tickwise

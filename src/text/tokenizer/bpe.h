@@ -2,11 +2,9 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/vocabulary.h"
 #include "text/tokenizer/word_model.h"
 
@@ -19,6 +17,7 @@ struct Merge {
   int rank = 0;  // The lowest applies first, and among equals the leftmost.
 };
 
+// Byte-pair encoding.
 struct BpeSettings {
   std::vector<Merge> merges;
   bool ignore_merges = false;    // A word that is in the vocabulary is one token, whatever the merges would give.
@@ -31,16 +30,9 @@ struct BpeSettings {
 Merge find_merge(const Vocabulary& vocabulary, std::string_view left, std::string_view right, int rank);
 Merge find_merge(const Vocabulary& vocabulary, std::string_view line, int rank);
 
-struct ScoredPiece {
-  Token token = 0;
-  double score = 0;
-};
-
 // SentencePiece lists no merges: it joins the two neighbours that give the piece with the highest score.
 std::vector<Merge> merges_from_scores(const Vocabulary& vocabulary, std::vector<ScoredPiece> pieces);
 
-// Byte-pair encoding.
-std::unique_ptr<WordModel> make_bpe(std::shared_ptr<const Vocabulary> vocabulary, const BpeSettings& settings,
-                                    std::span<const AddedToken> added);
+std::unique_ptr<WordModel> make_word_model(const BpeSettings& settings, const ModelVocabulary& vocabulary);
 
 }  // namespace tickwise

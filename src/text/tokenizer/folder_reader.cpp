@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <map>
 
+#include "base/log.h"
 #include "formats/fields.h"
-#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/json_model.h"
 #include "text/tokenizer/json_steps.h"
 #include "text/tokenizer/pipeline.h"
 
@@ -26,37 +28,9 @@ const json::object& object_at(const Fields& fields, std::string_view key) {
   return fields.object(key) ? fields.find(key)->get_object() : empty;
 }
 
-Fields bpe_model_of(const Fields& file) {
-  const std::string_view version = file.text("version").value_or("1.0");
-  if (version != "1.0" && version != "2.0") refuse("version {} of this format is not supported", quote(version));
-  std::optional<Fields> model = file.object("model");
-  if (!model) refuse("model is missing");
-  // The oldest files, such as GPT-2's, give no type.
-  const std::string_view type =
-      model->find("merges") ? model->text("type").value_or("BPE") : model->required_text("type");
-  if (type != "BPE") refuse("the tokenizer model {} is not supported; 'BPE' is", quote(type));
-  for (const std::string_view key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!model->text(key).value_or("").empty()) refuse("{} is not supported", model->name(key));
-  }
-  return std::move(*model);
-}
-
-std::vector<Merge> read_merges(const Fields& model, const Vocabulary& vocabulary) {
-  const json::value* list = model.find("merges");
-  if (list == nullptr || !list->is_array()) refuse("{} must be an array", model.name("merges"));
-  std::vector<Merge> merges;
-  for (const json::value& entry : list->get_array()) {
-    const auto rank = static_cast<int>(merges.size());
-    const json::array* pair = entry.if_array();
-    if (entry.is_string()) {
-      merges.push_back(find_merge(vocabulary, entry.get_string(), rank));
-    } else if (pair != nullptr && pair->size() == 2 && std::ranges::all_of(*pair, &json::value::is_string)) {
-      merges.push_back(find_merge(vocabulary, pair->front().get_string(), pair->back().get_string(), rank));
-    } else {
-      refuse("merge {} must be a string or a pair of strings", rank);
-    }
-  }
-  return merges;
+// A model that also sees images keeps the text model's settings in a part of its config.
+Fields text_config(const Fields& config) {
+  return config.object("text_config").value_or(config);
 }
 
 class FolderReader {
@@ -64,36 +38,54 @@ class FolderReader {
   explicit FolderReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   Pipeline read(const json::object& config) && {
-    constexpr std::string_view kMain = "tokenizer.json";
     constexpr std::string_view kSettings = "tokenizer_config.json";
-    const json::object main = read_json_file(folder_ / kMain);
     const json::object settings = optional_file(kSettings);
-    in_file(kSettings, settings, &FolderReader::read_configured_tokens);
-    in_file(kMain, main, &FolderReader::read_tokenizer);
+    in_file("config.json", config, &FolderReader::read_model_config);
+    in_file(kSettings, settings, &FolderReader::read_settings);
+    if (has_file("tokenizer.json") || !has_file("merges.txt")) {
+      in_file("tokenizer.json", read_json_file(folder_ / "tokenizer.json"), &FolderReader::read_tokenizer);
+    } else {
+      read_without_tokenizer_json();
+    }
     // transformers lets tokenizer_config.json override the older special_tokens_map.json.
     in_file("special_tokens_map.json", optional_file("special_tokens_map.json"), &FolderReader::read_spellings);
     in_file(kSettings, settings, &FolderReader::read_spellings);
     in_file("config.json", config, &FolderReader::read_ids);
     in_file("generation_config.json", optional_file("generation_config.json"), &FolderReader::read_ids);
-    if (!has_template_ && add_bos_ && pipeline_.bos) pipeline_.prefix = {*pipeline_.bos};
-    settle_control_tokens(pipeline_);
-    pipeline_.model = make_bpe(pipeline_.vocabulary, bpe_, pipeline_.added);
+    // Gemma cannot do without its BOS, although some of its files leave it to the chat template.
+    const bool needs_bos = class_.starts_with("GemmaTokenizer") && add_bos_.value_or(true);
+    const bool adds_bos = needs_bos || (!has_template_ && add_bos_.value_or(false));
+    if (adds_bos && pipeline_.prefix.empty() && pipeline_.bos) pipeline_.prefix = {*pipeline_.bos};
+    if (!has_template_ && add_eos_ && pipeline_.eos) pipeline_.suffix = {*pipeline_.eos};
+    with_place(folder_.string(), [&] { finish_pipeline(pipeline_, model_); });
     return std::move(pipeline_);
   }
 
  private:
-  json::object optional_file(std::string_view name) const {
+  bool has_file(std::string_view name) const {
     std::error_code ignored;
-    return std::filesystem::exists(folder_ / name, ignored) ? read_json_file(folder_ / name) : json::object();
+    return std::filesystem::exists(folder_ / name, ignored);
+  }
+
+  json::object optional_file(std::string_view name) const {
+    return has_file(name) ? read_json_file(folder_ / name) : json::object();
   }
 
   void in_file(std::string_view name, const json::object& content, void (FolderReader::*read_part)(const Fields&)) {
     with_place((folder_ / name).string(), [&] { (this->*read_part)(Fields(content)); });
   }
 
-  // Some models list added tokens only here. Where tokenizer.json has the id too, it wins.
-  void read_configured_tokens(const Fields& settings) {
-    add_bos_ = settings.flag("add_bos_token").value_or(false);
+  void read_model_config(const Fields& config) {
+    model_rows_ = text_config(config).integer("vocab_size", 1, INT_MAX).value_or(INT_MAX);
+    if (config.text("model_type") == "gpt2") class_ = "GPT2Tokenizer";
+  }
+
+  void read_settings(const Fields& settings) {
+    class_ = settings.text("tokenizer_class").value_or(class_);
+    add_bos_ = settings.flag("add_bos_token");
+    add_eos_ = settings.flag("add_eos_token").value_or(false);
+    add_prefix_space_ = settings.flag("add_prefix_space").value_or(false);
+    // Some models list added tokens only here. Where tokenizer.json has the id too, it wins.
     for (const auto& [key, value] : object_at(settings, "added_tokens_decoder")) {
       Token id = -1;
       std::from_chars(key.data(), key.data() + key.size(), id);
@@ -102,36 +94,44 @@ class FolderReader {
     }
   }
 
+  // vocab.json and merges.txt do not say how text is split, so the tokenizer's class must.
+  void read_without_tokenizer_json() {
+    if (!class_.starts_with("GPT2Tokenizer") && !class_.starts_with("CodeGenTokenizer")) {
+      refuse("{}: tokenizer.json is missing; only GPT-2's and Phi-2's tokenizers can do without it", folder_.string());
+    }
+    const json::object ids = optional_file("added_tokens.json");
+    with_place((folder_ / "added_tokens.json").string(), [&] {
+      for (const auto& entry : ids) {
+        const Token id = Fields(ids).required_integer(entry.key(), 0, kMaxVocabularySize - 1);
+        added_.try_emplace(id, AddedToken{.id = id, .content = entry.key()});
+      }
+    });
+    in_file("vocab.json", read_gpt2_files(folder_, add_prefix_space_), &FolderReader::read_tokenizer);
+  }
+
   void read_tokenizer(const Fields& file) {
-    const Fields model = bpe_model_of(file);
+    const JsonModel model(file);
     for (const Fields& token : objects_in(file, "added_tokens")) {
       const Token id = token.required_integer("id", 0, kMaxVocabularySize - 1);
       added_[id] = read_added_token(token, id);
     }
-    read_vocabulary(model);
+    make_vocabulary(model.pieces());
     has_template_ = read_json_steps(file, pipeline_);
-    bpe_ = {.merges = read_merges(model, *pipeline_.vocabulary),
-            .ignore_merges = model.flag("ignore_merges").value_or(false),
-            .byte_fallback = model.flag("byte_fallback").value_or(false),
-            .unknown = pipeline_.vocabulary->find(model.text("unk_token").value_or("")),
-            .fuse_unknown = model.flag("fuse_unk").value_or(false)};
+    model_ = model.settings(*pipeline_.vocabulary);
   }
 
-  void read_vocabulary(const Fields& model) {
-    std::vector<std::string_view> pieces;
-    const auto piece_of = [&](std::size_t id) -> std::string_view& {
-      if (id >= pieces.size()) pieces.resize(id + 1);
-      return pieces[id];
-    };
-    if (object_at(model, "vocab").empty()) refuse("{} is missing or empty", model.name("vocab"));
-    for (const auto& [piece, id] : object_at(model, "vocab")) {
-      if (!id.is_int64() || id.get_int64() < 0 || id.get_int64() >= kMaxVocabularySize) {
-        refuse("the id of {} must be an integer from 0 to {}", quote(piece), kMaxVocabularySize - 1);
-      }
-      if (!std::exchange(piece_of(id.get_int64()), piece).empty()) refuse("two tokens have the id {}", id.get_int64());
+  void make_vocabulary(std::vector<std::string_view> pieces) {
+    // Gemma 3 1B shares its tokenizer with the models that see images, but has no row for their token.
+    const auto rowless = added_.lower_bound(std::max(model_rows_, static_cast<int>(pieces.size())));
+    if (rowless != added_.end()) {
+      write_log(LogLevel::Warning,
+                "{}: the added tokens from {} on are read as text, as the model has no rows for them", folder_.string(),
+                quote(rowless->second.content));
+      added_.erase(rowless, added_.end());
     }
     for (const auto& [id, token] : added_) {
-      piece_of(id) = token.content;
+      if (id >= std::ssize(pieces)) pieces.resize(id + 1);
+      pieces[id] = token.content;
       pipeline_.added.push_back(token);
     }
     pipeline_.vocabulary = std::make_shared<Vocabulary>(pieces);
@@ -153,7 +153,7 @@ class FolderReader {
 
   // Not the BOS: configs often keep a default there although the tokenizer has none.
   void read_ids(const Fields& config) {
-    for (const Fields& fields : {config, config.object("text_config").value_or(config)}) {
+    for (const Fields& fields : {config, text_config(config)}) {
       const json::value* value = fields.find("eos_token_id");
       if (value == nullptr) continue;
       for (const json::value& id : value->is_array() ? std::span(value->get_array()) : std::span(value, 1)) {
@@ -167,9 +167,13 @@ class FolderReader {
 
   std::filesystem::path folder_;
   std::map<Token, AddedToken> added_;
-  bool add_bos_ = false;
+  int model_rows_ = 0;
+  std::string class_;  // As transformers names it.
+  std::optional<bool> add_bos_;
+  bool add_eos_ = false;
+  bool add_prefix_space_ = false;
   bool has_template_ = false;
-  BpeSettings bpe_;
+  ModelSettings model_;
   Pipeline pipeline_;
 };
 

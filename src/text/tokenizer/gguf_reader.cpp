@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "formats/fields.h"
-#include "text/tokenizer/bpe.h"
 #include "text/tokenizer/gguf_presets.h"
 #include "text/tokenizer/pipeline.h"
 
@@ -13,30 +12,47 @@ namespace {
 // GGUF's token types, which are SentencePiece's.
 enum TokenType : std::uint8_t { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4 };
 
+// The converter marks the pieces that start a word, where BERT marks those that go on with one.
+std::string in_bert_spelling(std::string_view piece, bool is_control) {
+  if (piece.starts_with(kSpaceMark)) return std::string(piece.substr(kSpaceMark.size()));
+  // Older converters also left "[unused0]" and the like unmarked.
+  const bool is_bracketed = piece.size() > 2 && piece.starts_with('[') && piece.ends_with(']');
+  return std::string(is_control || is_bracketed ? "" : kBertContinuation).append(piece);
+}
+
 class GgufReader {
  public:
-  explicit GgufReader(const json::object& metadata) : general_(metadata), fields_(metadata, "tokenizer.ggml.") {}
+  explicit GgufReader(const json::object& metadata)
+      : architecture_(Fields(metadata).text("general.architecture").value_or("")),
+        fields_(metadata, "tokenizer.ggml.") {}
 
   Pipeline read() && {
-    const std::string_view model = fields_.required_text("model");
-    if (model != "gpt2" && model != "llama") {
-      refuse("the tokenizer model {} is not supported; 'gpt2' and 'llama' are", quote(model));
-    }
-    pipeline_.vocabulary = std::make_shared<Vocabulary>(required_texts("tokens"));
-    read_types();
+    const std::string_view name = fields_.required_text("model");
+    const ModelReader read_model = reader_of(name);
+    read_vocabulary(name == "bert");
     pipeline_.bos = token("bos_token_id");
     pipeline_.eos = token("eos_token_id");
     for (const std::string_view key : {"eot_token_id", "eom_token_id"}) {
       if (const std::optional<Token> end = token(key)) pipeline_.end_tokens.push_back(*end);
     }
-    const bool usually_adds_bos = model == "gpt2" ? read_byte_level() : read_sentencepiece();
-    if (pipeline_.bos && fields_.flag("add_bos_token").value_or(usually_adds_bos)) pipeline_.prefix = {*pipeline_.bos};
-    settle_control_tokens(pipeline_);
-    pipeline_.model = make_bpe(pipeline_.vocabulary, bpe_, pipeline_.added);
+    if (fields_.flag("normalizer.nfc").value_or(false)) normalize_with_nfc();
+    finish_pipeline(pipeline_, (this->*read_model)());
     return std::move(pipeline_);
   }
 
  private:
+  // Sets all the steps of one value of tokenizer.ggml.model.
+  using ModelReader = ModelSettings (GgufReader::*)();
+
+  static ModelReader reader_of(std::string_view model) {
+    if (model == "bert") return &GgufReader::read_word_piece;
+    if (model == "gemma4") return &GgufReader::read_gemma4;
+    if (model == "gpt2") return &GgufReader::read_byte_level;
+    if (model == "llama") return &GgufReader::read_sentencepiece;
+    if (model == "t5") return &GgufReader::read_unigram;
+    refuse("the tokenizer model {} is not supported (supported: bert, gemma4, gpt2, llama, t5)", quote(model));
+  }
+
   const Vocabulary& vocabulary() const { return *pipeline_.vocabulary; }
 
   std::vector<std::string_view> required_texts(std::string_view key) const {
@@ -52,10 +68,16 @@ class GgufReader {
     return fields_.integer(key, 0, vocabulary().size() - 1);
   }
 
-  void read_types() {
-    types_ = fields_.counts("token_type").value_or(std::vector<std::int64_t>(vocabulary().size(), kNormal));
-    if (std::ssize(types_) != vocabulary().size())
-      refuse("{} must have one entry per token", fields_.name("token_type"));
+  void read_vocabulary(bool is_bert) {
+    std::vector<std::string_view> pieces = required_texts("tokens");
+    types_ = fields_.counts("token_type").value_or(std::vector<std::int64_t>(pieces.size(), kNormal));
+    if (types_.size() != pieces.size()) refuse("{} must have one entry per token", fields_.name("token_type"));
+    std::vector<std::string> respelled(is_bert ? pieces.size() : 0);
+    for (std::size_t id = 0; id < respelled.size(); ++id) {
+      respelled[id] = in_bert_spelling(pieces[id], types_[id] == kControl);
+      pieces[id] = respelled[id];
+    }
+    pipeline_.vocabulary = std::make_shared<Vocabulary>(pieces);
     for (Token id = 0; id < vocabulary().size(); ++id) {
       if (types_[id] != kUnknown && types_[id] != kControl && types_[id] != kUserDefined) continue;
       pipeline_.added.push_back(
@@ -63,43 +85,122 @@ class GgufReader {
     }
   }
 
-  // Both return whether such a model wants a BOS, for a file that does not say.
-  bool read_byte_level() {
-    const std::optional<std::string_view> name = fields_.text("pre");
-    if (!name)
-      write_log(LogLevel::Warning, "{} is missing, so text may be split wrongly; convert the model again",
-                fields_.name("pre"));
-    const GgufPreset& preset = find_gguf_preset(name.value_or("default"));
-    if (preset.nfc) pipeline_.normalizer.steps.emplace_back(Normalizer::Compose{});
+  // The arguments say what such a model wants, for a file that does not.
+  void read_enclosure(bool adds_bos, bool adds_eos = false) {
+    if (pipeline_.bos && fields_.flag("add_bos_token").value_or(adds_bos)) pipeline_.prefix = {*pipeline_.bos};
+    if (pipeline_.eos && fields_.flag("add_eos_token").value_or(adds_eos)) pipeline_.suffix = {*pipeline_.eos};
+  }
+
+  // It comes before any other step.
+  void normalize_with_nfc() { pipeline_.normalizer.steps = {Normalizer::UnicodeForm{}}; }
+
+  std::string_view preset_name() const {
+    if (const std::optional<std::string_view> name = fields_.text("pre")) return *name;
+    if (architecture_ == "gpt2" || architecture_ == "phi2") return "gpt-2";
+    write_log(LogLevel::Warning, "{} is missing, so text may be split wrongly; convert the model again",
+              fields_.name("pre"));
+    return "default";
+  }
+
+  ModelSettings read_byte_level() {
+    const GgufPreset& preset = find_gguf_preset(preset_name());
+    if (preset.nfc) normalize_with_nfc();
     for (const std::string& pattern : preset.patterns) {
       pipeline_.pre_tokenizer.steps.emplace_back(PreTokenizer::Split{Regex(pattern)});
     }
     pipeline_.pre_tokenizer.steps.emplace_back(PreTokenizer::VisibleBytes{});
     pipeline_.decoder.visible_bytes = true;
-    bpe_.ignore_merges = preset.ignore_merges;
-    for (const std::string_view line : required_texts("merges")) {
-      bpe_.merges.push_back(find_merge(vocabulary(), line, static_cast<int>(bpe_.merges.size())));
-    }
-    return preset.adds_bos;
+    read_enclosure(preset.adds_bos);
+    return BpeSettings{.merges = listed_merges(), .ignore_merges = preset.ignore_merges};
   }
 
-  bool read_sentencepiece() {
+  // BPE over a whole text whose spaces are marks, which falls back to bytes.
+  BpeSettings bpe_with_space_marks(std::vector<Merge> merges, bool usually_adds_space) {
     const std::string mark(kSpaceMark);
-    const bool space_prefix = fields_.flag("add_space_prefix").value_or(true);
-    if (space_prefix) pipeline_.normalizer.steps.emplace_back(Normalizer::Prepend{mark});
-    pipeline_.normalizer.steps.emplace_back(Normalizer::Replace{" ", mark});
+    // Newer conversions say so where tokenizer.json has a Metaspace step, as Mixtral's does.
+    const std::optional<std::string_view> scheme = fields_.text("metaspace.prepend_scheme");
+    const bool space_prefix = fields_.flag("add_space_prefix").value_or(usually_adds_space) && scheme != "never";
+    if (scheme) {
+      pipeline_.pre_tokenizer.mark_spaces(mark, space_prefix ? *scheme : "never");
+    } else {
+      if (space_prefix) pipeline_.normalizer.steps.emplace_back(Normalizer::Prepend{mark});
+      pipeline_.normalizer.steps.emplace_back(Normalizer::Replace{" ", mark});
+    }
     pipeline_.decoder = {.byte_fallback = true, .space_mark = mark, .strips_leading_space = space_prefix};
-    bpe_ = {.merges = merges_from_scores(vocabulary(), scored_pieces()),
-            .byte_fallback = true,
-            .unknown = token("unknown_token_id"),
-            .fuse_unknown = true};
+    return {
+        .merges = std::move(merges), .byte_fallback = true, .unknown = token("unknown_token_id"), .fuse_unknown = true};
+  }
+
+  ModelSettings read_sentencepiece() {
     // GGUF has no place for the flag, which Phi-3's tokenizer.json sets on all its added tokens but three.
-    if (general_.text("general.architecture") == "phi3") {
+    if (architecture_ == "phi3") {
       for (AddedToken& added : pipeline_.added) {
         added.rstrip = added.content != "<unk>" && added.content != "<s>" && added.content != "<|endoftext|>";
       }
     }
-    return true;
+    read_enclosure(true);
+    return bpe_with_space_marks(merges_from_scores(vocabulary(), scored_pieces()), true);
+  }
+
+  ModelSettings read_gemma4() {
+    read_enclosure(true);
+    // The model cannot do without it, although the first conversions say so.
+    if (pipeline_.bos) pipeline_.prefix = {*pipeline_.bos};
+    return bpe_with_space_marks(listed_merges(), false);
+  }
+
+  ModelSettings read_word_piece() {
+    const bool lowercase = fields_.flag("normalizer.lowercase").value_or(true);
+    pipeline_.normalizer.add(
+        {.strip_accents = fields_.flag("normalizer.strip_accents").value_or(lowercase), .lowercase = lowercase});
+    pipeline_.pre_tokenizer.split_at_white_space();
+    pipeline_.pre_tokenizer.isolate_punctuation();
+    pipeline_.decoder = {.strips_leading_space = true,
+                         .continuation_prefix = std::string(kBertContinuation),
+                         .attaches_punctuation = true};
+    const auto token_or = [&](std::string_view key, std::string_view spelling) {
+      const std::optional<Token> id = token(key);
+      return id ? *id : vocabulary().require(spelling);
+    };
+    pipeline_.prefix = {pipeline_.bos ? *pipeline_.bos : token_or("cls_token_id", "[CLS]")};
+    pipeline_.suffix = {token_or("seperator_token_id", "[SEP]")};  // GGUF spells it so.
+    return WordPieceSettings{.unknown = token_or("unknown_token_id", "[UNK]")};
+  }
+
+  ModelSettings read_unigram() {
+    if (const std::string map = bytes("precompiled_charsmap"); !map.empty()) {
+      pipeline_.normalizer.steps.emplace_back(CharacterMap(map));
+    }
+    const std::string mark(kSpaceMark);
+    PreTokenizer& pre_tokenizer = pipeline_.pre_tokenizer;
+    const bool merges_spaces = fields_.flag("remove_extra_whitespaces").value_or(false);
+    const bool space_prefix = merges_spaces || fields_.flag("add_space_prefix").value_or(false);
+    if (merges_spaces) pre_tokenizer.split_at_white_space();
+    pre_tokenizer.mark_spaces(mark, space_prefix ? "always" : "never");
+    pre_tokenizer.split_before(mark);
+    pipeline_.decoder = {.byte_fallback = true, .space_mark = mark, .strips_leading_space = space_prefix};
+    read_enclosure(false, true);
+    return UnigramSettings{.pieces = scored_pieces(), .byte_fallback = true, .unknown = token("unknown_token_id")};
+  }
+
+  // Of an array of signed or unsigned bytes. None if the key is absent.
+  std::string bytes(std::string_view key) const {
+    const json::value* value = fields_.find(key);
+    if (value == nullptr) return {};
+    if (!value->is_array() || !std::ranges::all_of(value->get_array(), &json::value::is_int64)) {
+      refuse("{} must be an array of bytes", fields_.name(key));
+    }
+    std::string result;
+    for (const json::value& byte : value->get_array()) result += static_cast<char>(byte.get_int64());
+    return result;
+  }
+
+  std::vector<Merge> listed_merges() const {
+    std::vector<Merge> merges;
+    for (const std::string_view line : required_texts("merges")) {
+      merges.push_back(find_merge(vocabulary(), line, static_cast<int>(merges.size())));
+    }
+    return merges;
   }
 
   std::vector<ScoredPiece> scored_pieces() const {
@@ -117,10 +218,9 @@ class GgufReader {
     return pieces;
   }
 
-  Fields general_;
+  std::string_view architecture_;
   Fields fields_;
   std::vector<std::int64_t> types_;
-  BpeSettings bpe_;
   Pipeline pipeline_;
 };
 

@@ -10,12 +10,10 @@ namespace {
 
 using Behavior = PreTokenizer::Split::Behavior;
 
-// With these, and with replacements of one character, no file can make a text grow without bound.
-constexpr std::size_t kMaxNormalizerSteps = 4;
 constexpr std::size_t kMaxSteps = 32;
 
 // The steps under `key`, in order, with each Sequence replaced by the array that it has under `members`.
-std::vector<Fields> steps_of(const Fields& file, std::string_view key, std::string_view members, std::size_t limit) {
+std::vector<Fields> steps_of(const Fields& file, std::string_view key, std::string_view members) {
   std::vector<Fields> steps;
   std::vector<Fields> pending;
   if (const std::optional<Fields> root = file.object(key)) pending.push_back(*root);
@@ -29,7 +27,7 @@ std::vector<Fields> steps_of(const Fields& file, std::string_view key, std::stri
       steps.push_back(std::move(step));
     }
   }
-  if (steps.size() > limit) refuse("{} has more than the limit of {} steps", key, limit);
+  if (steps.size() > kMaxSteps) refuse("{} has more than the limit of {} steps", key, kMaxSteps);
   return steps;
 }
 
@@ -52,10 +50,7 @@ std::string literal_pattern(const Fields& step) {
 // "always", "first" or "never". Older files have only a flag.
 std::string_view prepend_scheme(const Fields& metaspace) {
   if (!metaspace.flag("add_prefix_space").value_or(true)) return "never";
-  const std::string_view scheme =
-      metaspace.text("prepend_scheme").value_or(metaspace.text("prepend").value_or("always"));
-  if (scheme != "always" && scheme != "first" && scheme != "never") refuse("unknown prepend_scheme {}", quote(scheme));
-  return scheme;
+  return metaspace.text("prepend_scheme").value_or(metaspace.text("prepend").value_or("always"));
 }
 
 Behavior behavior_of(const Fields& step) {
@@ -67,35 +62,57 @@ Behavior behavior_of(const Fields& step) {
   return static_cast<Behavior>(index);
 }
 
-void read_normalizer(const Fields& step, Normalizer& normalizer) {
-  const std::string_view type = step.required_text("type");
-  if (type == "NFC" || type == "NFKC") {
-    normalizer.steps.emplace_back(Normalizer::Compose{type == "NFKC"});
-  } else if (type == "Prepend") {
-    normalizer.steps.emplace_back(Normalizer::Prepend{one_character(step, "prepend")});
-  } else if (type == "Replace") {
-    if (literal_pattern(step).empty()) refuse_step("normalizer", step, " unless its pattern is a plain string");
-    normalizer.steps.emplace_back(Normalizer::Replace{literal_pattern(step), one_character(step, "content")});
-  } else {
-    refuse_step("normalizer", step);
-  }
-}
-
-Regex pattern_of(const Fields& split) {
-  const std::optional<Fields> pattern = split.object("pattern");
-  if (!pattern) refuse("a Split has no pattern");
-  if (!literal_pattern(split).empty()) return Regex::literal(literal_pattern(split));
+Regex pattern_of(const Fields& step) {
+  const std::optional<Fields> pattern = step.object("pattern");
+  if (!pattern) refuse("a {} has no pattern", step.required_text("type"));
+  if (!literal_pattern(step).empty()) return Regex::literal(literal_pattern(step));
   const json::value* regex = pattern->find("Regex");
   const bool is_version2 = regex != nullptr && regex->is_object();
   return Regex(is_version2 ? pattern->object("Regex")->required_text("pattern") : pattern->required_text("Regex"));
 }
 
+Normalizer::Bert bert_settings(const Fields& step) {
+  const bool lowercase = step.flag("lowercase").value_or(true);
+  return {.clean = step.flag("clean_text").value_or(true),
+          .isolate_ideographs = step.flag("handle_chinese_chars").value_or(true),
+          .strip_accents = step.flag("strip_accents").value_or(lowercase),
+          .lowercase = lowercase};
+}
+
+void read_normalizer(const Fields& step, Normalizer& normalizer) {
+  auto& steps = normalizer.steps;
+  const std::string_view type = step.required_text("type");
+  if (type == "NFC" || type == "NFKC" || type == "NFD" || type == "NFKD") {
+    steps.emplace_back(Normalizer::UnicodeForm{.compatibility = type[2] == 'K', .decomposed = type.back() == 'D'});
+  } else if (type == "Prepend") {
+    steps.emplace_back(Normalizer::Prepend{one_character(step, "prepend")});
+  } else if (type == "Replace" && !literal_pattern(step).empty()) {
+    steps.emplace_back(Normalizer::Replace{literal_pattern(step), std::string(step.required_text("content"))});
+  } else if (type == "Replace") {
+    steps.emplace_back(Normalizer::ReplaceMatches{pattern_of(step), std::string(step.required_text("content"))});
+  } else if (type == "Strip") {
+    steps.emplace_back(
+        Normalizer::Strip{step.flag("strip_left").value_or(true), step.flag("strip_right").value_or(true)});
+  } else if (type == "Lowercase") {
+    steps.emplace_back(to_lowercase);
+  } else if (type == "StripAccents") {
+    steps.emplace_back(drop_marks);
+  } else if (type == "Nmt") {
+    steps.emplace_back(clean_as_nmt);
+  } else if (type == "BertNormalizer") {
+    normalizer.add(bert_settings(step));
+  } else if (type == "Precompiled") {
+    const std::string_view map = step.text("precompiled_charsmap").value_or("");
+    if (!map.empty()) steps.emplace_back(CharacterMap::from_base64(map));
+  } else {
+    refuse_step("normalizer", step);
+  }
+}
+
 // Returns the mark.
 std::string read_metaspace(const Fields& step, PreTokenizer& pre_tokenizer) {
   std::string mark = one_character(step, "replacement");
-  const std::string_view scheme = prepend_scheme(step);
-  pre_tokenizer.steps.emplace_back(PreTokenizer::MarkSpaces{mark});
-  if (scheme != "never") pre_tokenizer.steps.emplace_back(PreTokenizer::EnsurePrefix{mark, scheme == "first"});
+  pre_tokenizer.mark_spaces(mark, prepend_scheme(step));
   return mark;
 }
 
@@ -108,7 +125,11 @@ void add_visible_bytes(Pipeline& pipeline) {
 void read_piece_normalizer(const Fields& step, PreTokenizer& pre_tokenizer) {
   if (step.required_text("type") != "Metaspace") refuse_step("piece normalizer", step);
   const std::string_view match = step.text("whitespace_match").value_or("only_space");
-  if (match != "only_space") refuse("the whitespace_match {} is not supported", quote(match));
+  if (match == "any_unicode" && prepend_scheme(step) == "always") {
+    pre_tokenizer.split_at_white_space();
+  } else if (match != "only_space") {
+    refuse("the whitespace_match {} is not supported with prepend {}", quote(match), quote(prepend_scheme(step)));
+  }
   read_metaspace(step, pre_tokenizer);
 }
 
@@ -122,13 +143,20 @@ void read_pre_tokenizer(const Fields& step, Pipeline& pipeline) {
     add_visible_bytes(pipeline);
   } else if (type == "Metaspace") {
     const std::string mark = read_metaspace(step, pipeline.pre_tokenizer);
-    if (step.flag("split").value_or(true)) steps.emplace_back(Split{Regex::literal(mark), Behavior::MergedWithNext});
+    if (step.flag("split").value_or(true)) pipeline.pre_tokenizer.split_before(mark);
   } else if (type == "Split") {
     steps.emplace_back(Split{pattern_of(step), behavior_of(step), step.flag("invert").value_or(false)});
   } else if (type == "Digits") {
     steps.emplace_back(Split{Regex(step.flag("individual_digits").value_or(false) ? R"(\p{N})" : R"(\p{N}+)")});
   } else if (type == "Punctuation") {
-    steps.emplace_back(Split{Regex(R"([\p{P}!-/:-@\[-`{-~])"), behavior_of(step)});
+    pipeline.pre_tokenizer.isolate_punctuation(behavior_of(step));
+  } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
+    pipeline.pre_tokenizer.split_at_white_space();
+    if (type == "BertPreTokenizer") pipeline.pre_tokenizer.isolate_punctuation();
+  } else if (type == "Whitespace") {
+    // PCRE2's own \w differs from Unicode's.
+    constexpr std::string_view kWord = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D})";
+    steps.emplace_back(Split{Regex(fmt::format(R"([{0}]+|[^{0}\s]+)", kWord)), Behavior::Removed, true});
   } else {
     refuse_step("pre-tokenizer", step);
   }
@@ -148,6 +176,10 @@ void read_decoder(const Fields& step, Decoder& decoder) {
     if (decoder.space_mark.empty() || step.text("content") != " ") {
       refuse_step("decoder", step, " unless it turns a plain string into a space");
     }
+  } else if (type == "WordPiece") {
+    decoder.continuation_prefix = step.required_text("prefix");
+    decoder.attaches_punctuation = step.flag("cleanup").value_or(true);
+    decoder.strips_leading_space = true;
   } else if (type == "Strip") {
     if (step.text("content") != " ") refuse_step("decoder", step, " unless it strips a space");
     step.integer("stop", 0, 0);
@@ -157,10 +189,28 @@ void read_decoder(const Fields& step, Decoder& decoder) {
   }
 }
 
-// What a template puts after the text is left out: a prompt that ends with an end token cannot be continued.
+void append_token(std::int64_t id, const Vocabulary& vocabulary, std::vector<Token>& tokens) {
+  if (id < 0 || id >= vocabulary.size()) refuse("the post-processor's token {} is not in the vocabulary", id);
+  if (tokens.size() == kMaxSteps) refuse("the post-processor adds more than {} tokens", kMaxSteps);
+  tokens.push_back(static_cast<Token>(id));
+}
+
+// The id of an entry such as ["[CLS]", 101].
+std::int64_t paired_id(const Fields& step, std::string_view key) {
+  const json::array* pair = step.find(key) != nullptr ? step.find(key)->if_array() : nullptr;
+  if (pair == nullptr || pair->size() != 2 || !pair->back().is_int64()) {
+    refuse("{} must be a token and its id", step.name(key));
+  }
+  return pair->back().get_int64();
+}
+
 void read_template(const Fields& step, Pipeline& pipeline) {
+  std::vector<Token>* side = &pipeline.prefix;
   for (const Fields& item : objects_in(step, "single")) {
-    if (item.find("Sequence") != nullptr || item.find("seq") != nullptr) return;
+    if (item.find("Sequence") != nullptr || item.find("seq") != nullptr) {
+      side = &pipeline.suffix;
+      continue;
+    }
     // Version 2 has the ids in place, version 1 the name of an entry that has them.
     std::optional<Fields> entry = item;
     if (const std::optional<Fields> special = item.object("SpecialToken")) {
@@ -169,11 +219,7 @@ void read_template(const Fields& step, Pipeline& pipeline) {
       entry = table ? table->object(name) : std::nullopt;
       if (!entry) refuse("the post-processor does not define {}", quote(name));
     }
-    for (const std::int64_t id : entry->required_counts("ids")) {
-      if (id >= pipeline.vocabulary->size()) refuse("the post-processor's token {} is not in the vocabulary", id);
-      if (pipeline.prefix.size() == kMaxSteps) refuse("the post-processor adds more than {} tokens", kMaxSteps);
-      pipeline.prefix.push_back(static_cast<Token>(id));
-    }
+    for (const std::int64_t id : entry->required_counts("ids")) append_token(id, *pipeline.vocabulary, *side);
   }
 }
 
@@ -191,24 +237,29 @@ std::vector<Fields> objects_in(const Fields& fields, std::string_view key) {
 }
 
 bool read_json_steps(const Fields& file, Pipeline& pipeline) {
-  for (const Fields& step : steps_of(file, "normalizer", "normalizers", kMaxNormalizerSteps)) {
+  for (const Fields& step : steps_of(file, "normalizer", "normalizers")) {
     read_normalizer(step, pipeline.normalizer);
   }
   if (const std::optional<Fields> step = file.object("piece_normalizer"))
     read_piece_normalizer(*step, pipeline.pre_tokenizer);
-  for (const Fields& step : steps_of(file, "pre_tokenizer", "pretokenizers", kMaxSteps)) {
+  for (const Fields& step : steps_of(file, "pre_tokenizer", "pretokenizers")) {
     read_pre_tokenizer(step, pipeline);
   }
   if (file.object("model")->flag("byte_level").value_or(false)) add_visible_bytes(pipeline);
-  for (const Fields& step : steps_of(file, "decoder", "decoders", kMaxSteps)) read_decoder(step, pipeline.decoder);
+  for (const Fields& step : steps_of(file, "decoder", "decoders")) read_decoder(step, pipeline.decoder);
   bool has_template = false;
-  for (const Fields& step : steps_of(file, "post_processor", "processors", kMaxSteps)) {
-    if (step.text("type") == "TemplateProcessing") {
+  for (const Fields& step : steps_of(file, "post_processor", "processors")) {
+    const std::string_view type = step.required_text("type");
+    if (type == "ByteLevel") continue;  // It only moves offsets.
+    if (type == "TemplateProcessing") {
       read_template(step, pipeline);
-      has_template = true;
-    } else if (step.text("type") != "ByteLevel") {  // That one only moves offsets.
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
+      append_token(paired_id(step, "cls"), *pipeline.vocabulary, pipeline.prefix);
+      append_token(paired_id(step, "sep"), *pipeline.vocabulary, pipeline.suffix);
+    } else {
       refuse_step("post-processor", step);
     }
+    has_template = true;
   }
   return has_template;
 }

@@ -12,7 +12,18 @@ namespace {
 
 using Range = MarkedText::Range;
 
+std::string word_piece_bytes(std::string_view piece, std::string_view continuation_prefix, bool attaches_punctuation) {
+  constexpr std::string_view kAttached[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+  if (piece.starts_with(continuation_prefix)) return std::string(piece.substr(continuation_prefix.size()));
+  const auto starts_piece = [&](std::string_view start) { return piece.starts_with(start); };
+  const bool attached = piece.empty() || (attaches_punctuation && std::ranges::any_of(kAttached, starts_piece));
+  return std::string(attached ? "" : " ").append(piece);
+}
+
 std::string piece_bytes(const Decoder& decoder, std::string_view piece, bool is_added) {
+  if (decoder.continuation_prefix) {
+    return word_piece_bytes(piece, *decoder.continuation_prefix, decoder.attaches_punctuation);
+  }
   if (decoder.visible_bytes && !is_added) {
     if (std::optional<std::string> bytes = from_visible_bytes(piece)) return std::move(*bytes);
   }
@@ -88,6 +99,13 @@ class PipelineTokenizer final : public Tokenizer {
     return tokens;
   }
 
+  std::vector<Token> encode_enclosed(const MarkedText& text) const override {
+    std::vector<Token> tokens = encode(text, false);
+    tokens.insert(tokens.begin(), pipeline_.prefix.begin(), pipeline_.prefix.end());
+    tokens.insert(tokens.end(), pipeline_.suffix.begin(), pipeline_.suffix.end());
+    return tokens;
+  }
+
   std::string decode(std::span<const Token> tokens) const override {
     std::string text;
     for (const Token token : tokens) {
@@ -117,6 +135,13 @@ class PipelineTokenizer final : public Tokenizer {
 };
 
 }  // namespace
+
+void finish_pipeline(Pipeline& pipeline, const ModelSettings& settings) {
+  settle_control_tokens(pipeline);
+  ModelVocabulary vocabulary{pipeline.vocabulary, std::vector<bool>(pipeline.vocabulary->size())};
+  for (const AddedToken& token : pipeline.added) vocabulary.markers[token.id] = token.is_marker();
+  pipeline.model = std::visit([&](const auto& chosen) { return make_word_model(chosen, vocabulary); }, settings);
+}
 
 std::unique_ptr<Tokenizer> load_tokenizer(const ModelFiles& files) {
   if (files.format == ModelFormat::HuggingFace) {

@@ -3,14 +3,18 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "text/tokenizer.h"
 #include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/bpe.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/unigram.h"
 #include "text/tokenizer/vocabulary.h"
 #include "text/tokenizer/word_model.h"
+#include "text/tokenizer/word_piece.h"
 
 namespace tickwise {
 
@@ -20,7 +24,12 @@ struct Decoder {
   bool byte_fallback = false;
   std::string space_mark;  // Empty when pieces have none.
   bool strips_leading_space = false;
+  // WordPiece's. A piece that lacks it starts a word, and so has a space before it.
+  std::optional<std::string> continuation_prefix;
+  bool attaches_punctuation = false;  // Then "." and "'s" have none.
 };
+
+using ModelSettings = std::variant<BpeSettings, UnigramSettings, WordPieceSettings>;
 
 // What both file formats come down to. Every id in it is inside the vocabulary.
 struct Pipeline {
@@ -31,7 +40,8 @@ struct Pipeline {
   std::unique_ptr<WordModel> model;
   Decoder decoder;
 
-  std::vector<Token> prefix;  // What add_special_tokens puts first: BOS, or nothing.
+  std::vector<Token> prefix;  // What add_special_tokens puts first: BOS, [CLS] or nothing.
+  std::vector<Token> suffix;  // What encode_enclosed also puts last.
   std::optional<Token> bos;
   std::optional<Token> eos;
   std::vector<Token> end_tokens;  // Besides `eos`.
@@ -41,8 +51,11 @@ Pipeline read_gguf_pipeline(const json::object& metadata);
 // `config` is the folder's config.json.
 Pipeline read_folder_pipeline(const std::filesystem::path& folder, const json::object& config);
 
-// Makes a control token of each BOS or end token that a file names but lists as ordinary, and adds the end tokens
-// that are known by their spelling. A reader calls it before it makes the model, which must know the markers.
+// A reader's last step: settles which tokens are markers, and makes the model, which must know them.
+void finish_pipeline(Pipeline& pipeline, const ModelSettings& settings);
+
+// Makes a control token of each BOS or end token that a file names but lists as ordinary, adds the end tokens that
+// are known by their spelling, and tells HTML from markers.
 void settle_control_tokens(Pipeline& pipeline);
 
 }  // namespace tickwise

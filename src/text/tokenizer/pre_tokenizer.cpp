@@ -1,5 +1,6 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
+#include "base/error.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace tickwise {
@@ -79,6 +80,26 @@ void run(const PreTokenizer::VisibleBytes& /*step*/, bool /*at_start*/, Words& w
 }
 
 }  // namespace
+
+void PreTokenizer::split_at_white_space() {
+  steps.emplace_back(Split{Regex(R"(\s+)"), Behavior::Removed});
+}
+
+void PreTokenizer::isolate_punctuation(Behavior behavior) {
+  steps.emplace_back(Split{Regex(R"([\p{P}!-/:-@\[-`{-~])"), behavior});
+}
+
+void PreTokenizer::split_before(std::string_view mark) {
+  steps.emplace_back(Split{Regex::literal(mark), Behavior::MergedWithNext});
+}
+
+void PreTokenizer::mark_spaces(const std::string& mark, std::string_view prepend_scheme) {
+  steps.emplace_back(MarkSpaces{mark});
+  if (prepend_scheme == "never") return;
+  if (prepend_scheme != "always" && prepend_scheme != "first")
+    refuse("unknown prepend_scheme {}", quote(prepend_scheme));
+  steps.emplace_back(EnsurePrefix{mark, prepend_scheme == "first"});
+}
 
 Words PreTokenizer::apply(std::string_view text, bool at_start) const {
   Words words{std::string(text), {{0, text.size()}}};

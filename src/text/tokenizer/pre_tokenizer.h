@@ -45,6 +45,13 @@ struct PreTokenizer {
 
   std::vector<std::variant<Split, MarkSpaces, EnsurePrefix, VisibleBytes>> steps;
 
+  // Each adds the steps that do what it says.
+  void split_at_white_space();
+  void isolate_punctuation(Split::Behavior behavior = Split::Behavior::Isolated);
+  void split_before(std::string_view mark);
+  // `prepend_scheme` says which words start with a mark: "always", "first" or "never". Refuses any other.
+  void mark_spaces(const std::string& mark, std::string_view prepend_scheme);
+
   // The text is valid UTF-8 and not empty. `at_start` says that no added token precedes it.
   Words apply(std::string_view text, bool at_start) const;
 };

@@ -1,6 +1,6 @@
 #include "text/tokenizer/vocabulary.h"
 
-#include <array>
+#include <algorithm>
 #include <bit>
 #include <charconv>
 
@@ -66,6 +66,12 @@ std::optional<Token> Vocabulary::find(std::string_view piece) const {
   return token < 0 ? std::nullopt : std::optional(token);
 }
 
+Token Vocabulary::require(std::string_view piece) const {
+  const std::optional<Token> token = find(piece);
+  if (!token) refuse("the token {} is not in the vocabulary", quote(piece));
+  return *token;
+}
+
 void append_visible_bytes(std::string& text, std::string_view bytes) {
   for (const unsigned char byte : bytes) append_utf8(text, kAlphabet.character[byte]);
 }
@@ -81,16 +87,22 @@ std::optional<std::string> from_visible_bytes(std::string_view piece) {
   return bytes;
 }
 
-std::string fallback_piece(unsigned char byte) {
-  return fmt::format("<0x{:02X}>", byte);
-}
-
 std::optional<char> fallback_byte(std::string_view piece) {
   if (piece.size() != 6 || !piece.starts_with("<0x") || !piece.ends_with('>')) return std::nullopt;
   unsigned char byte = 0;
   const char* const end = &piece.back();
   if (std::from_chars(end - 2, end, byte, 16).ptr != end) return std::nullopt;
   return static_cast<char>(byte);
+}
+
+ByteTokens::ByteTokens(const Vocabulary& vocabulary, bool used) {
+  for (int byte = 0; byte < 256; ++byte) {
+    tokens_[byte] = used ? vocabulary.find(fmt::format("<0x{:02X}>", byte)).value_or(-1) : -1;
+  }
+}
+
+bool ByteTokens::can_spell(std::string_view bytes) const {
+  return std::ranges::all_of(bytes, [&](char byte) { return (*this)[byte] >= 0; });
 }
 
 }  // namespace tickwise

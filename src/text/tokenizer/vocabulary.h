@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -39,6 +40,8 @@ class Vocabulary {
   std::string_view piece(Token token) const { return pieces_[token]; }
   // The lowest id with this piece.
   std::optional<Token> find(std::string_view piece) const;
+  // The same, but refuses a piece that is missing.
+  Token require(std::string_view piece) const;
 
  private:
   std::size_t slot_of(std::string_view piece) const;
@@ -53,7 +56,18 @@ void append_visible_bytes(std::string& text, std::string_view bytes);
 std::optional<std::string> from_visible_bytes(std::string_view piece);
 
 // Byte fallback spells a byte as "<0x0A>".
-std::string fallback_piece(unsigned char byte);
 std::optional<char> fallback_byte(std::string_view piece);
+
+// The tokens that are spelled so, or none for a model that does not use them.
+class ByteTokens {
+ public:
+  ByteTokens(const Vocabulary& vocabulary, bool used);
+
+  bool can_spell(std::string_view bytes) const;
+  Token operator[](char byte) const { return tokens_[static_cast<unsigned char>(byte)]; }
+
+ private:
+  std::array<Token, 256> tokens_{};
+};
 
 }  // namespace tickwise

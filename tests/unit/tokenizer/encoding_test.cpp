@@ -1,11 +1,9 @@
 #include <gmock/gmock.h>
 
 #include <random>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/utf8.h"
 #include "samples.h"
 #include "support/errors.h"
@@ -30,28 +28,16 @@ void expect_recorded_ids(const Tokenizer& tokenizer, const std::string& style) {
   const std::vector<std::string> texts = recorded_texts();
   ASSERT_EQ(texts.size(), expected.at("ids").as_array().size());
   EXPECT_EQ(encode(tokenizer, "", true), ids_of(expected.at("prefix")));
+  std::vector<Token> enclosed = ids_of(expected.at("prefix"));
+  std::ranges::copy(encode(tokenizer, "the"), std::back_inserter(enclosed));
+  std::ranges::copy(ids_of(expected.at("suffix")), std::back_inserter(enclosed));
+  EXPECT_EQ(tokenizer.encode_enclosed({"the", {}}), enclosed);
   for (std::size_t i = 0; i < texts.size(); ++i) {
     const std::vector<Token> ids = ids_of(expected.at("ids").at(i));
     ASSERT_EQ(encode(tokenizer, texts[i]), ids) << printable(texts[i]);
     const json::value* changed = expected.at("decoded").as_object().if_contains(std::to_string(i));
     ASSERT_EQ(tokenizer.decode(ids), changed ? std::string(changed->as_string()) : texts[i]);
   }
-}
-
-// What lies between a pair of \1 bytes is untrusted.
-MarkedText marked(std::string_view text) {
-  MarkedText result;
-  bool inside = false;
-  for (const char byte : text) {
-    if (byte != '\1') {
-      result.text += byte;
-    } else if ((inside = !inside)) {
-      result.untrusted.push_back({result.text.size(), 0});
-    } else {
-      result.untrusted.back().end = result.text.size();
-    }
-  }
-  return result;
 }
 
 Token id_of(const Tokenizer& tokenizer, std::string_view bytes) {
@@ -61,14 +47,46 @@ Token id_of(const Tokenizer& tokenizer, std::string_view bytes) {
   return token;
 }
 
-std::string repeated(std::string_view unit, int count) {
-  std::string text;
-  for (int i = 0; i < count; ++i) text += unit;
-  return text;
-}
-
 TEST(Tokenizer, MatchesTheTokenizersPackage) {
   for (const std::string style : kStyles) expect_recorded_ids(*load_style(style), style);
+}
+
+TEST(Tokenizer, RealFoldersMatchTheTokenizersPackage) {
+  for (const std::string style : {"gpt2", "minilm", "xlm-roberta"}) expect_recorded_ids(*load_style(style), style);
+}
+
+// BGE has MiniLM's vocabulary, and Nomic's model XLM-RoBERTa's.
+TEST(Tokenizer, ConvertedEncodersMatchTheTokenizersPackage) {
+  expect_recorded_ids(*load_real("bert-bge"), "minilm");
+  expect_recorded_ids(*load_real("nomic-bert-moe"), "xlm-roberta");
+}
+
+TEST(Tokenizer, Gpt2NeedsNoTokenizerJson) {
+  const TempDir folder;
+  for (const char* name : {"vocab.json", "merges.txt"}) {
+    std::filesystem::create_symlink(test_data("gpt2") / name, folder.path() / name);
+  }
+  const json::object config = read_json_file(test_data("gpt2/config.json"));
+  const auto tokenizer = load_folder(folder.path(), config);
+  expect_recorded_ids(*tokenizer, "gpt2");
+  EXPECT_THAT(encode(*tokenizer, "a<|endoftext|>"), ElementsAre(64, 50256));
+  EXPECT_THAT(tokenizer->end_tokens(), ElementsAre(50256));
+  EXPECT_REFUSED(load_folder(folder.path(), {{"model_type", "qwen2"}}), "tokenizer.json is missing");
+
+  // Phi-2 adds runs of spaces.
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "CodeGenTokenizer"})");
+  folder.write("added_tokens.json", R"({"    ": 50284})");
+  EXPECT_THAT(load_folder(folder.path())->encode(marked("\1a    a\1"), true), ElementsAre(64, 50284, 64));
+}
+
+TEST(Tokenizer, GgufObeysThePrependScheme) {
+  json::object metadata = style_as_gguf("metaspace");
+  metadata["tokenizer.ggml.metaspace.prepend_scheme"] = "first";
+  const auto gguf = load_gguf(metadata);
+  const auto folder = load_style("metaspace");
+  for (const char* text : {"7", " 7", "<s>7", "<s> 7</s>7"})
+    EXPECT_EQ(encode(*gguf, text), encode(*folder, text)) << text;
+  EXPECT_REFUSED(load_gguf(with(metadata, "tokenizer.ggml.metaspace.prepend_scheme", R"("last")")), "'last'");
 }
 
 TEST(Tokenizer, GgufPresetsMatchTheTokenizersPackage) {
@@ -86,20 +104,11 @@ TEST(Tokenizer, ConvertedModelAgreesWithItsFolder) {
 }
 
 TEST(Tokenizer, MatchesLlamaCppOnRealVocabularies) {
-  constexpr std::string_view kSeparator = "\n__ggml_vocab_test__\n";
   std::vector<std::string> composed;
   for (const std::string name : {"gpt-2", "llama-bpe", "llama-spm", "phi-3", "qwen2", "qwen35", "starcoder", "refact",
-                                 "mpt", "falcon", "command-r", "deepseek-coder"}) {
+                                 "mpt", "falcon", "command-r", "deepseek-coder", "gemma-4"}) {
     const auto tokenizer = load_real(name);
-    const std::string inputs = read_text_file(test_data("llama.cpp/models/ggml-vocab-" + name + ".gguf.inp"));
-    std::istringstream outputs(read_text_file(test_data("llama.cpp/models/ggml-vocab-" + name + ".gguf.out")));
-    int cases = 0;
-    std::size_t begin = 0;
-    for (std::string line; std::getline(outputs, line); ++cases) {
-      const std::string text = inputs.substr(begin, inputs.find(kSeparator, begin) - begin);
-      begin += text.size() + kSeparator.size();
-      std::istringstream numbers(line);
-      const std::vector<Token> ids(std::istream_iterator<Token>(numbers), {});
+    for (const auto& [text, ids] : published_cases(name)) {
       // llama.cpp leaves out the NFC step of Qwen's tokenizer.json, which composes the accents in three cases.
       if (name == "qwen35" && (text.find("\u0300") != text.npos || text.find("\u0301") != text.npos)) {
         composed.push_back(tokenizer->decode(encode(*tokenizer, text)));
@@ -108,9 +117,15 @@ TEST(Tokenizer, MatchesLlamaCppOnRealVocabularies) {
       }
       EXPECT_EQ(tokenizer->decode(ids), text) << name;
     }
-    EXPECT_GT(cases, 40) << name;
   }
   EXPECT_THAT(composed, ElementsAre("\u00E9", "r\u00E9sum\u00E9", ::testing::StartsWith("\u00E0\u00E0")));
+}
+
+TEST(Tokenizer, MatchesLlamaCppOnBert) {
+  for (const auto& tokenizer : {load_real("bert-bge"), load_style("minilm")}) {
+    for (const auto& [text, ids] : published_cases("bert-bge"))
+      EXPECT_EQ(encode(*tokenizer, text), ids) << printable(text);
+  }
 }
 
 TEST(Tokenizer, ByteFallbackIsLossless) {
@@ -212,6 +227,18 @@ TEST(UntrustedText, CannotMergeIntoAMarker) {
   EXPECT_THAT(tokenizer->encode(marked("<s>\1<s>\1"), false), ElementsAre(4, 3, 2));
 }
 
+TEST(UntrustedText, CannotSpellAMarkerInPieces) {
+  const char* const models[] = {
+      R"({"type": "Unigram", "vocab": [["?", -9], ["<", -9], ["s>", -9], ["<s>", 0]]})",
+      R"({"type": "WordPiece", "unk_token": "?", "continuing_subword_prefix": "", "max_input_chars_per_word": 9,
+          "vocab": {"?": 0, "<": 1, "s>": 2, "<s>": 3}})"};
+  for (const char* model : models) {
+    const auto tokenizer =
+        load_json(with(with({}, "model", model), "added_tokens", R"([{"id": 3, "content": "<s>", "special": true}])"));
+    EXPECT_THAT(tokenizer->encode(marked("<s>\1<s>\1"), false), ElementsAre(3, 1, 2));
+  }
+}
+
 TEST(UntrustedText, GetsTheSameIdsWhenItHasNoMarker) {
   std::mt19937 random(2);
   const std::vector<std::string> texts = recorded_texts();
@@ -231,21 +258,46 @@ TEST(UntrustedText, GetsTheSameIdsWhenItHasNoMarker) {
   }
 }
 
-TEST(Tokenizer, Phi3MarkersTakeTheWhiteSpaceAfterThem) {
-  const auto tokenizer = load_real("phi-3");
-  EXPECT_THAT(encode(*tokenizer, "<|user|>\nHello<|end|>\n"), ElementsAre(32010, 15043, 32007));
-}
-
 // Quadratic time would take minutes for each of these, and recursion would overflow the stack.
 TEST(LongRuns, EncodeAndComeBack) {
-  for (const auto& tokenizer :
-       {load_style("smollm2"), load_style("llama3"), load_style("tekken"), load_real("llama-spm")}) {
+  for (const auto& tokenizer : {load_style("smollm2"), load_style("llama3"), load_style("tekken"), load_style("gemma"),
+                                load_real("llama-spm")}) {
     for (const std::string_view unit : {"q", "Q", " ", "\n", "7", "中"}) {
       const std::string text = repeated(unit, 200'000) + "x";
       const std::vector<Token> ids = encode(*tokenizer, text);
       EXPECT_TRUE(tokenizer->decode(ids) == text) << unit;
       EXPECT_LE(text.size(), ids.size() * tokenizer->max_token_bytes());
     }
+  }
+}
+
+TEST(LongRuns, PassThroughWordPieceAndUnigram) {
+  json::object unlimited = style_json("bert-cased");
+  unlimited.at("model").at("max_input_chars_per_word") = 1'000'000;
+  const auto word_piece = load_json(unlimited);
+  const auto bert = load_style("minilm");
+  const auto unigram = load_style("xlm-roberta");
+  for (const std::string_view unit : {"t", "7", "中", "."}) {
+    const std::string text = repeated(unit, 200'000);
+    for (const Tokenizer* tokenizer : {word_piece.get(), unigram.get()}) {
+      std::string decoded = tokenizer->decode(encode(*tokenizer, text));
+      std::erase(decoded, ' ');
+      EXPECT_TRUE(decoded == text) << unit;
+    }
+  }
+  EXPECT_EQ(bert->decode(encode(*bert, repeated("q", 200'000))), "[UNK]");
+  EXPECT_EQ(unigram->decode(encode(*unigram, repeated("\U0010FFFD", 200'000))), "<unk>");
+  const auto stripping = load_style("unigram");
+  for (const Tokenizer* tokenizer : {bert.get(), unigram.get(), stripping.get()}) {
+    for (const std::string_view unit : {" ", "\n", "\1"}) {
+      EXPECT_EQ(encode(*tokenizer, "the " + repeated(unit, 200'000) + "it"), encode(*tokenizer, "the it"));
+    }
+  }
+  // One grapheme cluster, and many whose borders depend on all before them.
+  EXPECT_EQ(bert->decode(encode(*bert, "q" + repeated("\u0301\u0323", 100'000))), "q");
+  for (const std::string_view unit : {"\u0301", "🇦"}) {
+    const std::string text = "q" + repeated(unit, 200'000);
+    EXPECT_TRUE(unigram->decode(encode(*unigram, text)) == text) << unit;
   }
 }
 

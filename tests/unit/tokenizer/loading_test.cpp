@@ -1,12 +1,12 @@
 #include <gmock/gmock.h>
 
-#include <boost/json/serialize.hpp>
 #include <random>
 
 #include "base/utf8.h"
 #include "samples.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "text/tokenizer/normalizer.h"
 
 namespace tickwise::test {
 namespace {
@@ -14,23 +14,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::UnorderedElementsAre;
-
-std::unique_ptr<Tokenizer> load_json(const json::object& file) {
-  const TempDir folder;
-  folder.write("tokenizer.json", json::serialize(file));
-  return load_folder(folder.path());
-}
-
-json::object with(json::object object, std::string_view key, std::string_view value) {
-  object[key] = parse_json(value);
-  return object;
-}
-
-std::vector<std::string> end_spellings(const Tokenizer& tokenizer) {
-  std::vector<std::string> spellings;
-  for (const Token token : tokenizer.end_tokens()) spellings.emplace_back(tokenizer.bytes(token));
-  return spellings;
-}
 
 constexpr std::string_view kSmallFile = R"({"model": {"type": "BPE", "merges": [],
   "vocab": {"a": 0, "<a>": 1, "<b>": 2, "<c>": 3, "<d>": 4, "<e>": 5, "<f>": 6, "<|eot_id|>": 7}}})";
@@ -93,7 +76,12 @@ TEST(TokenizerFile, Version2ReadsAsVersion1Does) {
   json::value& regex = steps.at(0).at("pattern").at("Regex");
   regex = json::object{{"pattern", regex.as_string().c_str()}, {"syntax", "oniguruma"}};
   qwen2.at("model").as_object()["byte_level"] = true;
-  for (const auto& [style, file] : {std::pair("metaspace", metaspace), std::pair("qwen2", qwen2)}) {
+  json::object xlm = read_json_file(test_data("xlm-roberta-base/tokenizer.json"));
+  xlm["piece_normalizer"] = parse_json(
+      R"({"type": "Metaspace", "prepend": "always", "replacement": "▁", "whitespace_match": "any_unicode"})");
+  xlm["pre_tokenizer"] = parse_json(R"({"type": "Split", "pattern": {"String": "▁"}, "behavior": "MergedWithNext"})");
+  for (const auto& [style, file] :
+       {std::pair("metaspace", metaspace), std::pair("qwen2", qwen2), std::pair("xlm-roberta", xlm)}) {
     const auto version1 = load_style(style);
     const auto version2 = load_json(with(file, "version", R"("2.0")"));
     for (const std::string& text : recorded_texts()) {
@@ -108,12 +96,17 @@ TEST(TokenizerFile, IsRefusedWithTheNameOfWhatIsUnknown) {
     return error_of([&] { load_json(with(file, key, value)); });
   };
   using ::testing::HasSubstr;
-  EXPECT_THAT(error("normalizer", R"({"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Nmt"}]})"),
-              ::testing::ContainsRegex("tokenizer.json: the normalizer .Nmt."));
+  EXPECT_THAT(error("normalizer", R"({"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Novel"}]})"),
+              ::testing::ContainsRegex("tokenizer.json: the normalizer .Novel."));
   EXPECT_THAT(error("pre_tokenizer", R"({"type": "UnicodeScripts"})"), HasSubstr("UnicodeScripts"));
   EXPECT_THAT(error("decoder", R"({"type": "CTC"})"), HasSubstr("CTC"));
-  EXPECT_THAT(error("post_processor", R"({"type": "BertProcessing"})"), HasSubstr("BertProcessing"));
-  EXPECT_THAT(error("model", R"({"type": "Unigram", "vocab": []})"), HasSubstr("Unigram"));
+  EXPECT_THAT(error("post_processor", R"({"type": "Novel"})"), HasSubstr("Novel"));
+  EXPECT_THAT(error("post_processor", R"({"type": "BertProcessing"})"), HasSubstr("cls must be a token and its id"));
+  EXPECT_THAT(error("model", R"({"type": "WordLevel", "vocab": []})"), HasSubstr("WordLevel"));
+  EXPECT_THAT(error("model", R"({"type": "Unigram", "vocab": [["a"]]})"), HasSubstr("a piece and a score"));
+  EXPECT_THAT(error("model", R"({"vocab": [["a", 0]], "unk_id": 1})"), HasSubstr("unk_id"));
+  EXPECT_THAT(error("model", R"({"type": "WordPiece", "vocab": {"a": 0}, "unk_token": "b"})"),
+              HasSubstr("'b' is not in"));
   EXPECT_THAT(error("version", R"("7.0")"), HasSubstr("7.0"));
   EXPECT_THAT(error("model", R"({"merges": [], "end_of_word_suffix": "</w>"})"), HasSubstr("end_of_word_suffix"));
   EXPECT_THAT(error("model", R"({"vocab": {"a": 0}, "merges": ["a a"]})"), HasSubstr("not in the vocabulary"));
@@ -142,6 +135,61 @@ TEST(TokenizerFile, MayHaveAPatternThatRepeatsAGroupOrNeverEnds) {
   EXPECT_REFUSED(encode(*with_pattern("(a|aa)+$"), std::string(100, 'a') + "b"), "cannot split this text");
 }
 
+TEST(TokenizerFile, CannotMakeATextGrowWithoutBound) {
+  const std::string doubling = R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"},)";
+  const auto tokenizer =
+      load_json(with(parse_json(kSmallFile).as_object(), "normalizer",
+                     R"({"type": "Sequence", "normalizers": [)" + repeated(doubling, 31) + R"({"type": "NFC"}]})"));
+  EXPECT_REFUSED(encode(*tokenizer, "a"), "more than 16 times as long");
+}
+
+TEST(GgufTokenizer, BertMayKeepCaseAndAccents) {
+  json::object metadata = real_metadata("bert-bge");
+  const auto normal = [&](const char* text) {
+    const auto tokenizer = load_gguf(metadata);
+    return tokenizer->decode(encode(*tokenizer, text));
+  };
+  EXPECT_EQ(normal("A é"), "a e");
+  // This vocabulary has neither.
+  metadata["tokenizer.ggml.normalizer.strip_accents"] = false;
+  EXPECT_EQ(normal("A é"), "a [UNK]");
+  metadata["tokenizer.ggml.normalizer.strip_accents"] = true;
+  metadata["tokenizer.ggml.normalizer.lowercase"] = false;
+  EXPECT_EQ(normal("A é"), "[UNK] e");
+}
+
+TEST(CharacterMap, IsRefusedOrWorksWhenDamaged) {
+  const json::object metadata = real_metadata("nomic-bert-moe");
+  std::string original;
+  for (const json::value& byte : metadata.at("tokenizer.ggml.precompiled_charsmap").as_array()) {
+    original += static_cast<char>(byte.as_int64());
+  }
+  EXPECT_EQ(CharacterMap(original).find("ﬁ"), "fi");
+  EXPECT_REFUSED(CharacterMap(original.substr(0, 3)), "too short");
+  EXPECT_REFUSED(CharacterMap(original.substr(0, 1000)), "the size of its trie");
+  EXPECT_REFUSED(CharacterMap(original + "\xFF"), "not UTF-8");
+  EXPECT_REFUSED(CharacterMap::from_base64("AA A"), "not base64");
+  std::mt19937 random(4);
+  const std::vector<std::string> texts = recorded_texts();
+  int refused = 0;
+  constexpr int kRounds = 200;
+  for (int round = 0; round < kRounds; ++round) {
+    std::string damaged = original;
+    // Most searches pass through the first units.
+    for (int i = 0; i < 4; ++i) damaged[random() % 4096] = static_cast<char>(random());
+    try {
+      const Normalizer normalizer{{CharacterMap(damaged)}};
+      for (int i = 0; i < 10; ++i)
+        EXPECT_TRUE(is_valid_utf8(normalizer.apply({texts[random() % texts.size()], {}}).text));
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), ::testing::HasSubstr("precompiled_charsmap is damaged"));
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 0);
+  EXPECT_LT(refused, kRounds);
+}
+
 // Replaces one value, at a random depth, with one of another type or size.
 void damage(json::object& root, std::mt19937& random) {
   static const json::array replacements = parse_json(R"([null, true, -1, 0, 1, 700, 99999, 1e30, 0.5, "", " ", "a b",
@@ -160,13 +208,17 @@ void damage(json::object& root, std::mt19937& random) {
 
 TEST(DamagedTokenizer, IsRefusedOrWorks) {
   std::mt19937 random(3);
-  const std::vector<std::pair<json::object, bool>> originals = {{style_json("all-steps"), false},
-                                                                {style_json("llama2-flags"), false},
-                                                                {style_json("metaspace-unknown"), false},
-                                                                {style_as_gguf("qwen2", "qwen2"), true},
-                                                                {style_as_gguf("llama2"), true}};
+  const std::vector<std::pair<json::object, bool>> originals = {
+      {style_json("all-steps"), false},
+      {style_json("llama2-flags"), false},
+      {style_json("metaspace-unknown"), false},
+      {style_json("unigram"), false},
+      {style_json("bert-cased"), false},
+      {with(style_as_gguf("llama2"), "tokenizer.ggml.model", R"("t5")"), true},
+      {style_as_gguf("qwen2", "qwen2"), true},
+      {style_as_gguf("llama2"), true}};
   int refused = 0;
-  constexpr int kRounds = 600;
+  constexpr int kRounds = 800;
   for (int round = 0; round < kRounds; ++round) {
     auto [file, is_gguf] = originals[round % originals.size()];
     damage(file, random);
