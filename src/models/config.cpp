@@ -1,5 +1,6 @@
 #include "models/config.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "base/error.h"
@@ -7,101 +8,167 @@
 namespace tickwise {
 namespace {
 
-// Several times the largest published model's, and small enough that no product of two overflows an index.
 constexpr int kMaxLayers = 1024;
-constexpr int kMaxHeads = 1024;
-constexpr int kMaxWidth = 1 << 18;
 constexpr int kMaxHeadSize = 512;
 constexpr int kHeadSizeStep = 16;
-
-// Both are transformers' defaults for every family here.
 constexpr double kDefaultEpsilon = 1e-6;
-constexpr int kDefaultWindow = 4096;
+constexpr int kDefaultContext = 2048;
 
-struct Keys {
-  std::string_view layers, width, mlp_width, heads, kv_heads, head_size, context, norm_epsilon;
+constexpr std::pair<std::string_view, Activation::Kind> kActivations[] = {
+    {"silu", Activation::Kind::Silu},          {"swish", Activation::Kind::Silu},
+    {"gelu", Activation::Kind::Gelu},          {"gelu_new", Activation::Kind::GeluTanh},
+    {"gelu_fast", Activation::Kind::GeluTanh}, {"gelu_pytorch_tanh", Activation::Kind::GeluTanh},
 };
 
-constexpr Keys kJsonKeys{"num_hidden_layers",   "hidden_size", "intermediate_size",       "num_attention_heads",
-                         "num_key_value_heads", "head_dim",    "max_position_embeddings", "rms_norm_eps"};
-constexpr Keys kGgufKeys{"block_count",
-                         "embedding_length",
-                         "feed_forward_length",
-                         "attention.head_count",
-                         "attention.head_count_kv",
-                         "attention.key_length",
-                         "context_length",
-                         "attention.layer_norm_rms_epsilon"};
+ConfigKeys gguf_keys(Norm::Kind norm) {
+  return {"block_count",
+          "embedding_length",
+          "feed_forward_length",
+          "attention.head_count",
+          "attention.head_count_kv",
+          "attention.key_length",
+          "context_length",
+          norm == Norm::Kind::Rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon"};
+}
 
-void check_heads(const ModelConfig& config, const Fields& settings, const Keys& keys) {
-  if (config.heads % config.kv_heads != 0) {
-    refuse("{} ({}) must be a multiple of {} ({})", settings.name(keys.heads), config.heads,
-           settings.name(keys.kv_heads), config.kv_heads);
-  }
-  if (config.head_size == 0 || config.head_size % kHeadSizeStep != 0 || config.head_size > kMaxHeadSize) {
-    refuse("a head size of {} is not supported: it must be a multiple of {}, at most {}", config.head_size,
-           kHeadSizeStep, kMaxHeadSize);
+void check_one_for_each_layer(const Fields& settings, std::string_view key, std::size_t entries, int layers) {
+  if (std::cmp_not_equal(entries, layers)) {
+    refuse("{} has {} entries for {} layers", settings.name(key), entries, layers);
   }
 }
 
-void refuse_other_mlps(const Fields& settings) {
-  if (const auto activation = settings.text("hidden_act").value_or("silu");
-      activation != "silu" && activation != "swish") {
-    refuse("hidden_act {} is not supported (supported: silu)", quote(activation));
+// GGUF may give a size for each layer.
+std::vector<int> read_layer_sizes(const Checkpoint& checkpoint, std::string_view key, int layers, int highest,
+                                  std::optional<int> usual) {
+  const Fields settings = checkpoint.settings();
+  const json::value* value = settings.find(key);
+  std::vector<int> sizes;
+  if (value == nullptr || !value->is_array() || !checkpoint.is_gguf()) {
+    sizes.assign(layers, value == nullptr && usual ? *usual : settings.required_integer(key, 1, highest));
+    return sizes;
   }
-  if (settings.flag("mlp_bias").value_or(false)) refuse("mlp_bias is not supported");
-  if (settings.integer("expert_count", 0, INT_MAX).value_or(0) > 0) {
-    refuse("{} is set, and mixtures of experts are not supported", settings.name("expert_count"));
+  check_one_for_each_layer(settings, key, value->get_array().size(), layers);
+  for (const std::int64_t size : settings.required_counts(key)) {
+    if (size < 1 || size > highest) refuse("{} must hold integers from 1 to {}", settings.name(key), highest);
+    sizes.push_back(static_cast<int>(size));
   }
+  return sizes;
+}
+
+Activation::Kind read_activation(const Fields& settings, std::string_view key, Activation::Kind usual) {
+  const std::optional<std::string_view> wanted = settings.text(key);
+  if (!wanted) return usual;
+  std::string known;
+  for (const auto& [name, kind] : kActivations) {
+    if (name == *wanted) return kind;
+    known.append(known.empty() ? "" : ", ").append(name);
+  }
+  refuse("{} {} is not supported (supported: {})", settings.name(key), quote(*wanted), known);
+}
+
+void refuse_other_decoders(const Checkpoint& checkpoint) {
+  const Fields settings = checkpoint.settings();
+  if (settings.flag("mlp_bias").value_or(false)) refuse("{} is not supported", settings.name("mlp_bias"));
+  if (const auto causal = checkpoint.key("is_causal", "attention.causal"); !settings.flag(causal).value_or(true)) {
+    refuse("{} is false, and only causal attention is supported", settings.name(causal));
+  }
+}
+
+std::optional<std::vector<bool>> read_layer_types(const Fields& settings, int layers) {
+  const auto types = settings.texts("layer_types");
+  if (!types) return std::nullopt;
+  check_one_for_each_layer(settings, "layer_types", types->size(), layers);
+  std::vector<bool> sliding;
+  for (const std::string_view type : *types) {
+    sliding.push_back(type == "sliding_attention");
+    if (!sliding.back() && type != "full_attention") {
+      refuse("layer type {} is not supported (supported: full_attention, sliding_attention)", quote(type));
+    }
+  }
+  return sliding;
+}
+
+std::vector<bool> follow(SlidingPattern pattern, int layers) {
+  std::vector<bool> sliding(layers);
+  for (int layer = pattern.first; layer < layers; ++layer) {
+    sliding[layer] = pattern.period == 0 || (layer + 1) % pattern.period != 0;
+  }
+  return sliding;
+}
+
+// The key holds a period, or a flag for each layer.
+std::vector<bool> read_gguf_pattern(const Fields& settings, int layers, SlidingPattern pattern) {
+  constexpr std::string_view kKey = "attention.sliding_window_pattern";
+  const json::value* value = settings.find(kKey);
+  if (value == nullptr || !value->is_array()) {
+    pattern.period = settings.integer(kKey, 0, INT_MAX).value_or(pattern.period);
+    return follow(pattern, layers);
+  }
+  check_one_for_each_layer(settings, kKey, value->get_array().size(), layers);
+  std::vector<bool> sliding;
+  for (const json::value& flag : value->get_array()) {
+    if (!flag.is_bool()) refuse("{} must hold only true and false", settings.name(kKey));
+    sliding.push_back(flag.get_bool());
+  }
+  return sliding;
 }
 
 }  // namespace
 
-std::string architecture_of(const ModelFiles& files) {
-  return std::string(
-      Fields(files.metadata).required_text(files.format == ModelFormat::Gguf ? "general.architecture" : "model_type"));
-}
-
-Fields settings_of(const ModelFiles& files) {
-  return Fields(files.metadata, files.format == ModelFormat::Gguf ? architecture_of(files) + "." : "");
-}
-
-ModelConfig read_config(const ModelFiles& files, const ConfigDefaults& defaults) {
-  const bool gguf = files.format == ModelFormat::Gguf;
-  const Keys& keys = gguf ? kGgufKeys : kJsonKeys;
-  const Fields settings = settings_of(files);
-  ModelConfig config;
-  config.layers = settings.required_integer(keys.layers, 1, kMaxLayers);
-  config.width = settings.required_integer(keys.width, 1, kMaxWidth);
-  config.mlp_width = settings.required_integer(keys.mlp_width, 1, kMaxWidth);
-  config.heads = settings.required_integer(keys.heads, 1, kMaxHeads);
-  config.kv_heads = settings.integer(keys.kv_heads, 1, kMaxHeads).value_or(config.heads);
-  const int usual_head_size = !gguf && defaults.head_size ? *defaults.head_size : config.width / config.heads;
-  config.head_size = settings.integer(keys.head_size, 1, kMaxWidth).value_or(usual_head_size);
-  config.context = std::min(settings.integer(keys.context, 1, INT_MAX).value_or(defaults.context), kMaxContext);
-  config.vocabulary = settings.integer("vocab_size", 1, kMaxVocabulary);
-  config.norm_epsilon = static_cast<float>(settings.number(keys.norm_epsilon, 1e-30, 1).value_or(kDefaultEpsilon));
-  // GGUF has no such key: it leaves the output matrix out.
-  config.may_tie_embeddings = settings.flag("tie_word_embeddings").value_or(gguf);
-  check_heads(config, settings, keys);
-  refuse_other_mlps(settings);
+ModelConfig read_config(const Checkpoint& checkpoint, const ConfigStyle& style) {
+  const ConfigKeys keys = checkpoint.is_gguf() ? gguf_keys(style.norm) : style.keys;
+  const Fields settings = checkpoint.settings();
+  refuse_other_decoders(checkpoint);
+  const int layers = settings.required_integer(keys.layers, 1, kMaxLayers);
+  ModelConfig config{
+      .width = settings.required_integer(keys.width, 1, kMaxWidth),
+      .heads = settings.required_integer(keys.heads, 1, kMaxHeads),
+      .context = std::min(settings.integer(keys.context, 1, INT_MAX).value_or(kDefaultContext), kMaxContext),
+      .vocabulary = settings.integer("vocab_size", 1, kMaxVocabulary),
+      .norm = style.norm,
+      .norm_epsilon = static_cast<float>(settings.number(keys.norm_epsilon, 1e-30, 1).value_or(kDefaultEpsilon)),
+      .activation = {read_activation(settings, keys.activation, style.activation)},
+      // GGUF has no such key: it leaves the output matrix out.
+      .may_tie_embeddings = settings.flag("tie_word_embeddings").value_or(checkpoint.is_gguf())};
+  const int head_size = settings.integer(keys.head_size, 1, kMaxWidth).value_or(config.width / config.heads);
+  const auto usual_mlp_width = style.mlp_ratio ? std::optional(*style.mlp_ratio * config.width) : std::nullopt;
+  const std::vector<int> mlp_widths = read_layer_sizes(checkpoint, keys.mlp_width, layers, kMaxWidth, usual_mlp_width);
+  const std::vector<int> kv_heads = read_layer_sizes(checkpoint, keys.kv_heads, layers, kMaxHeads, config.heads);
+  for (int layer = 0; layer < layers; ++layer) {
+    config.layers.push_back({{kv_heads[layer], head_size}, mlp_widths[layer]});
+    check_heads(config.heads, config.layers.back().kv, settings.name(keys.heads), settings.name(keys.kv_heads));
+  }
   return config;
 }
 
-std::vector<int> read_windows(const Fields& settings, int layers, int first_sliding) {
-  const int unstated = settings.is_explicit_null("sliding_window") ? 0 : kDefaultWindow;
-  const int window = std::min(settings.integer("sliding_window", 0, INT_MAX).value_or(unstated), kMaxContext);
-  const auto types = settings.texts("layer_types");
-  if (types && std::ssize(*types) != layers) refuse("layer_types has {} entries for {} layers", types->size(), layers);
-  std::vector<int> windows(layers);
-  for (int layer = 0; layer < layers; ++layer) {
-    const bool sliding = types ? (*types)[layer] == "sliding_attention" : layer >= first_sliding;
-    if (types && !sliding && (*types)[layer] != "full_attention") {
-      refuse("layer type {} is not supported (supported: full_attention, sliding_attention)", quote((*types)[layer]));
-    }
-    windows[layer] = sliding ? window : 0;
+void check_heads(int heads, const KvState& kv, std::string_view heads_name, std::string_view kv_heads_name) {
+  if (heads % kv.kv_heads != 0) {
+    refuse("{} ({}) must be a multiple of {} ({})", heads_name, heads, kv_heads_name, kv.kv_heads);
   }
-  return windows;
+  if (kv.head_size == 0 || kv.head_size % kHeadSizeStep != 0 || kv.head_size > kMaxHeadSize) {
+    refuse("a head size of {} is not supported: it must be a multiple of {}, at most {}", kv.head_size, kHeadSizeStep,
+           kMaxHeadSize);
+  }
+}
+
+int read_window(const Checkpoint& checkpoint) {
+  const std::string_view key = checkpoint.key("sliding_window", "attention.sliding_window");
+  return std::min(checkpoint.settings().integer(key, 0, INT_MAX).value_or(0), kMaxContext);
+}
+
+void slide_all_layers(const Checkpoint& checkpoint, ModelConfig& config) {
+  const int window = read_window(checkpoint);
+  for (ModelConfig::Layer& layer : config.layers) layer.kv.window = window;
+}
+
+void slide_some_layers(const Checkpoint& checkpoint, ModelConfig& config, SlidingPattern pattern) {
+  const Fields settings = checkpoint.settings();
+  const int layers = config.layer_count();
+  const int window = read_window(checkpoint);
+  const std::vector<bool> sliding = checkpoint.is_gguf()
+                                        ? read_gguf_pattern(settings, layers, pattern)
+                                        : read_layer_types(settings, layers).value_or(follow(pattern, layers));
+  for (int layer = 0; layer < layers; ++layer) config.layers[layer].kv.window = sliding[layer] ? window : 0;
 }
 
 }  // namespace tickwise

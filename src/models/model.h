@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "formats/model_files.h"
@@ -12,11 +13,13 @@ struct Model {
   std::string architecture;
   int layers = 0;
   int trained_context = 0;  // Tokens.
+  bool long_rope = false;   // LongRoPE's long factors were chosen: the same files then give other keys.
   Program program;
 };
 
 // Picks the family and lets it write the Program. Reads no matrix, so it is quick.
 // Refuses an unknown architecture, a config that makes no sense, and a tensor that is missing or has the wrong shape.
-Model build_model(const ModelFiles& files, Quantization quantize);
+// `max_context` is what the user asked for. It chooses between LongRoPE's two sets of factors.
+Model build_model(const ModelFiles& files, Quantization quantize, std::optional<int> max_context = std::nullopt);
 
 }  // namespace tickwise

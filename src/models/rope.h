@@ -1,19 +1,27 @@
 #pragma once
 
-#include "formats/model_files.h"
-#include "models/config.h"
-#include "models/weights.h"
+#include "models/checkpoint.h"
 #include "program/program.h"
 
 namespace tickwise {
 
-struct ScaledRope {
-  Rope rope;        // With Pairing::Halves.
-  int context = 0;  // The configuration's, or more where YaRN stretches it.
+// What a family's RoPE may be, beyond Llama's.
+struct RopeStyle {
+  // Gemma 3 and 4 have one RoPE for their full layers and another for their sliding ones.
+  enum class Layers { All, Full, Sliding };
+  Layers layers = Layers::All;
+  bool may_be_partial = false;
+  bool yarn_means_longrope = false;  // As in Phi-3's first configurations.
+  Rope::Pairing pairing = Rope::Pairing::Halves;
 };
 
-// Works out the frequencies as transformers does, in F32 where it does. Refuses a kind of scaling that it does not
-// know.
-ScaledRope read_rope(const ModelFiles& files, const ModelConfig& config, Weights& weights);
+struct ScaledRope {
+  Rope rope;
+  int context = 0;  // The configuration's; more where YaRN stretches it, and less with LongRoPE's short factors.
+  bool long_factors = false;
+};
+
+// Refuses a kind of scaling that it does not know.
+ScaledRope read_rope(Checkpoint& checkpoint, int head_size, int context, const RopeStyle& style);
 
 }  // namespace tickwise

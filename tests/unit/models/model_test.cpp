@@ -6,40 +6,23 @@
 #include <cmath>
 
 #include "formats/gguf.h"
+#include "models/changed_model.h"
 #include "models/forward.h"
 #include "support/errors.h"
+#include "support/families.h"
 #include "support/model_bytes.h"
 
 namespace tickwise {
 namespace {
 
 using enum TensorType;
-
-ModelFiles files_of(std::string_view name, std::string_view changes = "{}") {
-  ModelFiles files = open_model_files(test::tiny_model(name));
-  const json::value parsed = parse_json(changes);
-  for (const json::key_value_pair& change : parsed.as_object()) files.metadata[change.key()] = change.value();
-  return files;
-}
-
-Model build(const ModelFiles& files) {
-  return build_model(files, Quantization::None);
-}
-
-Model build(std::string_view name, std::string_view changes = "{}") {
-  return build(files_of(name, changes));
-}
-
-std::vector<int> windows_of(const Model& model) {
-  std::vector<int> windows;
-  windows.reserve(model.layers);
-  for (const KvState& state : model.program.states) windows.push_back(state.window);
-  return windows;
-}
+using test::build;
+using test::files_of;
+using test::windows_of;
 
 TensorType type_of(const Model& model, std::string_view tensor) {
   for (const Matrix* matrix : distinct_matrices(model.program)) {
-    if (matrix->tensor.name == tensor) return matrix->type;
+    if (matrix->name() == tensor) return matrix->type;
   }
   throw std::out_of_range(std::string(tensor));
 }
@@ -57,7 +40,11 @@ TEST(Model, DescribesItselfAlikeFromBothFormats) {
 
 TEST(Model, RefusesAnUnknownArchitectureAndListsTheKnown) {
   EXPECT_REFUSED(build("qwen2", R"({"model_type": "mamba"})"),
-                 "qwen2: the architecture 'mamba' is not supported (supported: llama, mistral, qwen2, qwen3)");
+                 "qwen2: the architecture 'mamba' is not supported (supported: gemma2, gemma3, gemma3_text, gemma4, "
+                 "gemma4_text, gemma4_unified, gemma4_unified_text, gpt2, gpt_oss, llama, mistral, mixtral, phi, phi3, "
+                 "qwen2, qwen3, qwen3_moe)");
+  EXPECT_REFUSED(build("qwen2.gguf", R"({"general.architecture": ""})"),
+                 "(supported: gemma2, gemma3, gemma4, gpt2, gpt-oss, llama, phi2, phi3, qwen2, qwen3, qwen3moe)");
   EXPECT_REFUSED(build("qwen2.gguf", R"({"general.architecture": "a\nb"})"), R"(qwen2.gguf: the architecture 'a\nb')");
   EXPECT_REFUSED(build(open_model_files(test::test_data("llama.cpp/models/ggml-vocab-llama-spm.gguf"))), "no weights");
 }
@@ -76,7 +63,8 @@ TEST(Model, RefusesAConfigThatItWouldRunWrongly) {
       {R"({"intermediate_size": 96})", "has the shape '[128, 64]', but the model's configuration needs '[96, 64]'"},
       {R"({"vocab_size": 513})", "'model.embed_tokens.weight' has the shape"},
       {R"({"rms_norm_eps": 0})", "rms_norm_eps must be"},
-      {R"({"hidden_act": "gelu"})", "hidden_act 'gelu' is not supported"},
+      {R"({"hidden_act": "relu2"})", "hidden_act 'relu2' is not supported"},
+      {R"({"is_causal": false})", "only causal attention is supported"},
       {R"({"mlp_bias": true})", "mlp_bias is not supported"},
       {R"({"attention_bias": true})", "q_proj.bias' is missing"},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor is not supported"},
@@ -87,9 +75,9 @@ TEST(Model, RefusesAConfigThatItWouldRunWrongly) {
       {R"({"rope_parameters": {"full_attention": {}}})", "for each layer type is not supported"},
   };
   for (const auto& refusal : kCases) EXPECT_REFUSED(build("tiny-llama", refusal.first), refusal.second);
-  EXPECT_REFUSED(build("llama3.gguf", R"({"llama.rope.scaling.type": "longrope"})"), "RoPE type 'longrope'");
-  EXPECT_REFUSED(build("llama3.gguf", R"({"llama.rope.dimension_count": 16})"), "must equal the head size");
-  EXPECT_REFUSED(build("llama3.gguf", R"({"llama.expert_count": 8})"), "mixtures of experts are not supported");
+  EXPECT_REFUSED(build("llama3.gguf", R"({"llama.rope.scaling.type": "spiral"})"), "RoPE type 'spiral'");
+  EXPECT_REFUSED(build("llama3.gguf", R"({"llama.rope.dimension_count": 16})"), "dimension_count is not supported");
+  EXPECT_REFUSED(build("llama3.gguf", R"({"llama.attention.causal": false})"), "llama.attention.causal is false");
 }
 
 TEST(Model, ReadsEachWayToWriteRopeAsTransformersDoes) {
@@ -163,6 +151,10 @@ TEST(Model, QuantisesEachMatrixToATypeThatSuitsItsRows) {
   const Model narrow = build_model(files_of("qwen2.gguf"), Quantization::Q4_0);
   EXPECT_EQ(type_of(narrow, "blk.0.ffn_up.weight"), F16);
   EXPECT_EQ(type_of(narrow, "blk.0.ffn_down.weight"), Q4_0);
+
+  const Model mixture = build_model(files_of("mixtral"), Quantization::Q4_0);
+  EXPECT_EQ(type_of(mixture, "model.layers.0.block_sparse_moe.experts.1.w2.weight"), Q4_0);
+  EXPECT_EQ(type_of(mixture, "model.layers.0.block_sparse_moe.gate.weight"), F16);
 }
 
 // Returns whether the model was accepted. If so, both back ends must get through a batch.
@@ -181,24 +173,46 @@ bool builds_and_runs(const ModelFiles& files) {
   return true;
 }
 
-TEST(Model, AnyValueInAnyKeyIsRefusedOrRuns) {
-  const json::value odd =
+// Puts odd values in place of `setting`, and of each setting inside it. Returns how many were accepted.
+int try_odd_values(const ModelFiles& files, json::value& setting) {
+  static const json::value kOdd =
       parse_json(R"([null, 0, -1, 1, 2, 16, 2147483647, 18446744073709551615, 1e300, "", true, [], {}])");
   int accepted = 0;
-  for (const char* name : {"mistral", "qwen2", "qwen3.gguf"}) {
-    ModelFiles files = files_of(name);
-    for (json::key_value_pair& key : files.metadata) {
-      if (key.key().starts_with("tokenizer.")) continue;
-      const json::value original = key.value();
-      for (const json::value& value : odd.as_array()) {
-        key.value() = value;
-        accepted += builds_and_runs(files);
-      }
-      key.value() = original;
-    }
+  const json::value original = setting;
+  for (const json::value& value : kOdd.as_array()) {
+    setting = value;
+    accepted += builds_and_runs(files);
   }
-  EXPECT_GT(accepted, 100);
+  setting = original;
+  if (json::object* inner = setting.if_object()) {
+    for (json::key_value_pair& key : *inner) accepted += try_odd_values(files, key.value());
+  } else if (json::array* items = setting.if_array(); items != nullptr && !items->empty()) {
+    accepted += try_odd_values(files, items->back());
+  }
+  return accepted;
 }
+
+class AnyValueInAnyKey : public testing::TestWithParam<std::string> {};
+
+TEST_P(AnyValueInAnyKey, IsRefusedOrRuns) {
+  // The configuration that transformers saves has every key.
+  ModelFiles folder = files_of(GetParam());
+  if (std::filesystem::exists(folder.path / "resaved_config.json")) folder = test::resaved_files_of(GetParam());
+  for (ModelFiles files : {folder, files_of(test::gguf_of(GetParam()))}) {
+    int accepted = 0;
+    for (json::key_value_pair& key : files.metadata) {
+      const bool unread = key.key().starts_with("tokenizer.") || key.key() == "vision_config" ||
+                          (key.key().starts_with("general.") && key.key() != "general.architecture");
+      if (!unread) accepted += try_odd_values(files, key.value());
+    }
+    EXPECT_GT(accepted, 0) << files.path;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Model, AnyValueInAnyKey,
+                         testing::Values("mistral", "qwen2", "qwen3", "qwen3moe", "mixtral", "gemma2", "gemma3",
+                                         "gemma4", "gemma4-moe", "gpt-oss", "phi3", "phi2", "gpt2"),
+                         test::family_test_name);
 
 TEST(Model, ADamagedGgufIsRefusedOrRuns) {
   const std::string clean = test::read_bytes(test::tiny_model("llama3.gguf"));
