@@ -104,6 +104,11 @@ class SplitMxfp4 : public StoredMatrix {
 
 }  // namespace
 
+void restore_order(const std::vector<int>& order, std::span<float> values) {
+  const std::vector<float> stored(values.begin(), values.end());
+  for (std::size_t column = 0; column < stored.size(); ++column) values[order[column]] = stored[column];
+}
+
 StoredMatrixPtr stored_by_rows(Tensor tensor) {
   return std::make_shared<ByRows>(std::move(tensor));
 }

@@ -21,6 +21,9 @@ struct RowRange {
 // Stored column j multiplies input (*order)[j]. Null where that is input j, which is all but GPTQ's act-order.
 using ColumnOrder = std::shared_ptr<const std::vector<int>>;
 
+// Puts a row's values, which are in the stored order, in that of the input.
+void restore_order(const std::vector<int>& order, std::span<float> values);
+
 // A matrix in a model's files. However it lies there, it reads as rows in one type's layout.
 class StoredMatrix {
  public:

@@ -52,9 +52,7 @@ void Matrix::read_rows(int first, int count, std::byte* out) const {
 
 void Matrix::decode_row(const std::byte* row, std::span<float> values) const {
   dequantize_row(type, row, values);
-  if (!column_order()) return;
-  const std::vector<float> stored(values.begin(), values.end());
-  for (std::size_t column = 0; column < stored.size(); ++column) values[(*column_order())[column]] = stored[column];
+  if (column_order()) restore_order(*column_order(), values);
 }
 
 }  // namespace tickwise

@@ -126,7 +126,7 @@ def save_matrices() -> None:
 
 
 def save_model() -> None:
-    """The tiny Llama with a column order of its own in each matrix, and transformers' logits for what that unpacks to."""
+    """The tiny Llama, each matrix in a column order of its own, and transformers' logits for its unpacked values."""
     source = FIXTURES / "models/tiny-llama"
     model = load(source)
     tensors = {name: tensor.bfloat16() for name, tensor in model.state_dict().items()}

@@ -59,6 +59,10 @@ struct Avx2 {
   static Ints widen_byte_pairs(const void* from) {
     return _mm256_cvtepu8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from)));
   }
+  static Ints look_up(const void* table, Ints indexes) {
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(static_cast<const __m128i*>(table))),
+                               indexes);
+  }
   static Ints add(Ints a, Ints b) { return _mm256_add_epi32(a, b); }
   static Ints multiply(Ints a, Ints b) { return _mm256_mullo_epi32(a, b); }
   static Ints shift_left(Ints values, int count) {

@@ -57,6 +57,10 @@ struct Avx512 {
   static Ints widen_byte_pairs(const void* from) {
     return _mm512_cvtepu8_epi16(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
   }
+  // Each byte, which is below 16, picks one of the table's bytes.
+  static Ints look_up(const void* table, Ints indexes) {
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(static_cast<const __m128i*>(table))), indexes);
+  }
   static Ints add(Ints a, Ints b) { return _mm512_add_epi32(a, b); }
   static Ints multiply(Ints a, Ints b) { return _mm512_mullo_epi32(a, b); }
   // A negative count shifts right.

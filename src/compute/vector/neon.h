@@ -58,6 +58,9 @@ struct Neon {
   static Ints widen_byte_pairs(const void* from) {
     return vreinterpretq_s32_u16(vmovl_u8(vld1_u8(static_cast<const std::uint8_t*>(from))));
   }
+  static Ints look_up(const void* table, Ints indexes) {
+    return vreinterpretq_s32_u8(vqtbl1q_u8(vreinterpretq_u8_s32(load_bytes(table)), vreinterpretq_u8_s32(indexes)));
+  }
   static Ints add(Ints a, Ints b) { return vaddq_s32(a, b); }
   static Ints multiply(Ints a, Ints b) { return vmulq_s32(a, b); }
   static Ints shift_left(Ints values, int count) {

@@ -48,6 +48,10 @@ const Case kCases[] = {
     quantized(TensorType::Q4_K),
     quantized(TensorType::Q5_K),
     quantized(TensorType::Q6_K),
+    quantized(TensorType::Q2_K),
+    quantized(TensorType::IQ4_XS),
+    quantized(TensorType::MXFP4),
+    quantized(TensorType::INT4),
 };
 
 std::vector<Case> varied_cases() {
@@ -109,7 +113,8 @@ class BackendTest : public ::testing::TestWithParam<Case> {
 };
 
 TEST_P(BackendTest, AgreesWithTheReference) {
-  const std::vector<float> expected = all_logits(*make_reference_backend(program_, options_), tokens_);
+  const std::vector<float> expected =
+      all_logits(*make_reference_backend(program_, options_, ProductInputs::Rounded), tokens_);
   ThreadPool pool(2);
   for (const Isa isa : test::tuned_isas()) {
     SCOPED_TRACE(isa_name(isa));

@@ -7,7 +7,6 @@
 
 #include "backends/cpu/weights.h"
 #include "backends/random_program.h"
-#include "formats/quantize.h"
 
 namespace tickwise::cpu {
 namespace {
@@ -21,7 +20,31 @@ struct NodeForEachThread : Placement {
   int threads;
 };
 
-class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
+struct Case {
+  TensorType type;
+  int columns;
+  int group_columns = 0;  // INT4 only, as is the next.
+  TensorType scale_type = TensorType::F16;
+
+  Matrix matrix(test::RandomWeights& random, int rows) const {
+    return type == TensorType::INT4 ? random.int4_matrix(rows, columns, group_columns, scale_type)
+                                    : random.matrix(type, rows, columns);
+  }
+};
+
+std::vector<Case> all_cases() {
+  using enum TensorType;
+  // Odd and even numbers of groups, a short last group, and one group for a whole row.
+  std::vector<Case> cases{{MXFP4, 768},     {INT4, 768, 128},      {INT4, 736, 32},
+                          {INT4, 576, 128}, {INT4, 768, 64, BF16}, {INT4, 736, 736}};
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    if (info.type != INT4)
+      cases.push_back({info.type, info.block_values == 256 ? 768 : info.block_values == 32 ? 736 : 203});
+  }
+  return cases;
+}
+
+class ProductsTest : public ::testing::TestWithParam<Case> {
  protected:
   ProductsTest() {
     program_.ops.emplace_back(Embed{matrix_});
@@ -51,10 +74,9 @@ class ProductsTest : public ::testing::TestWithParam<TensorTypeInfo> {
     return output;
   }
 
-  const TensorType type_ = GetParam().type;
-  const int columns_ = is_quantized(type_) ? 768 : 203;
+  const int columns_ = GetParam().columns;
   test::RandomWeights random_{1};
-  const Matrix matrix_ = random_.matrix(type_, kRows, columns_);
+  const Matrix matrix_ = GetParam().matrix(random_, kRows);
   std::vector<float> input_ = random_.values(kTokens * columns_, 0, 60);
   Program program_;
 };
@@ -66,6 +88,15 @@ TEST_P(ProductsTest, RepackingLosesNothing) {
     weights[matrix_].read_row(row, values);
     ASSERT_EQ(values, dequantized(row)) << "row " << row;
   }
+}
+
+// Decode pays for every byte.
+TEST_P(ProductsTest, RepackingGrowsAMatrixByLittle) {
+  Case wide = GetParam();
+  wide.columns = type_info(wide.type).block_values == 256 ? 2816 : 2880;
+  const Matrix matrix = wide.matrix(random_, kStripRows);
+  const double limit = wide.type == TensorType::Q2_K || wide.type == TensorType::Q3_K ? 1.05 : 1.03;
+  EXPECT_LE(PackedMatrix(matrix, 1).part_bytes(0), limit * matrix.bytes());
 }
 
 TEST_P(ProductsTest, MatchesDoublePrecision) {
@@ -95,8 +126,11 @@ TEST_P(ProductsTest, EveryBatchSizeGivesTheSameBits) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(kTensorTypes, kTensorTypes + 9),
-                         [](const auto& type) { return std::string(type.param.name); });
+INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(all_cases()), [](const auto& info) {
+  const Case& tested = info.param;
+  return std::string(type_info(tested.type).name) + "_" + std::to_string(tested.columns) +
+         (tested.group_columns > 0 ? "_in_" + std::to_string(tested.group_columns) : "");
+});
 
 }  // namespace
 }  // namespace tickwise::cpu

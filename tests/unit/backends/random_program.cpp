@@ -5,25 +5,44 @@
 #include <stdexcept>
 
 #include "base/float16.h"
+#include "base/memory.h"
 #include "formats/blocks.h"
+#include "formats/int4_matrix.h"
 #include "formats/quantize.h"
 
 namespace tickwise::test {
 namespace {
 
-// Sets a random block's F16 factors so that its values have about this deviation.
+// Sets a random block's factors so that its values have about this deviation, and no great mean.
 void set_factors(TensorType type, std::byte* block, float deviation) {
-  const auto put = [block](std::size_t offset, float value) {
-    const std::uint16_t half = to_f16(value);
+  const auto put = [block, deviation](std::size_t offset, float divisor) {
+    const std::uint16_t half = to_f16(deviation / divisor);
     std::memcpy(block + offset, &half, sizeof half);
   };
-  if (type == TensorType::Q6_K) return put(offsetof(BlockQ6_K, d), deviation / 1400);
-  if (type == TensorType::Q4_K || type == TensorType::Q5_K) {
-    const float middle_code = type == TensorType::Q4_K ? 7.5F : 15.5F;
-    put(offsetof(BlockQ4_K, d), deviation / 35 / middle_code);
-    return put(offsetof(BlockQ4_K, dmin), deviation / 35);
+  // `second` is dmin or m, which follows d.
+  const auto put_both = [&](std::size_t offset, float second, float middle_code) {
+    put(offset, std::abs(second) * middle_code);
+    put(offset + 2, second);
+  };
+  using enum TensorType;
+  // clang-format off
+  switch (type) {
+    case Q8_0: return put(0, 74);
+    case Q4_0: return put(0, 4.6F);
+    case Q5_0: return put(0, 9);
+    case IQ4_NL: return put(0, 68);
+    case IQ4_XS: return put(0, 1250);
+    case Q3_K: return put(offsetof(BlockQ3_K, d), 43);
+    case Q6_K: return put(offsetof(BlockQ6_K, d), 1400);
+    case Q2_K: return put_both(offsetof(BlockQ2_K, d), 9, 1.5F);
+    case Q4_K: return put_both(0, 35, 7.5F);
+    case Q5_K: return put_both(0, 35, 15.5F);
+    case Q4_1: return put_both(0, -0.6F, 7.5F);
+    case Q5_1: return put_both(0, -0.6F, 15.5F);
+    case MXFP4: *block = static_cast<std::byte>(128 + std::lround(std::log2(std::abs(deviation) / 6))); return;
+    default: throw std::logic_error("this type has no blocks of its own");
   }
-  put(0, deviation / (type == TensorType::Q8_0 ? 74.0F : type == TensorType::Q5_0 ? 9.0F : 4.6F));
+  // clang-format on
 }
 
 }  // namespace
@@ -48,18 +67,37 @@ std::vector<Token> RandomWeights::tokens(int count, int vocabulary) {
   return drawn;
 }
 
+std::span<std::byte> RandomWeights::bytes(std::size_t count) {
+  std::vector<std::byte>& drawn = bytes_.emplace_back(count);
+  for (std::byte& byte : drawn) byte = static_cast<std::byte>(random_());
+  return drawn;
+}
+
+Matrix RandomWeights::int4_matrix(int rows, int columns, int group_columns, TensorType scale_type) {
+  const int stored_rows = round_up(rows, 8);
+  const int groups = divide_up(columns, group_columns);
+  const float scale = 1 / std::sqrt(static_cast<float>(columns)) / 6.5F;
+  const std::span<std::byte> scales = bytes_.emplace_back(groups * row_bytes(scale_type, stored_rows));
+  quantize_row(scale_type, values(groups * stored_rows, scale, scale / 5), scales.data());
+  Int4Tensors tensors{{"random", IntegerType::I32, {columns / 8, stored_rows}, bytes(columns * stored_rows / 2)},
+                      {"zeros", IntegerType::I32, {groups, stored_rows / 8}, bytes(groups * stored_rows / 2)},
+                      {"scales", scale_type, {groups, stored_rows}, scales}};
+  return Matrix(stored_as_int4(Int4Packing::Method::GptqV2, std::move(tensors), group_columns, nullptr)).slice(0, rows);
+}
+
 Matrix RandomWeights::matrix(TensorType type, int rows, int columns) {
-  std::vector<std::byte>& bytes = bytes_.emplace_back(rows * row_bytes(type, columns));
+  if (type == TensorType::INT4) return int4_matrix(rows, columns, 128, TensorType::F16);
+  const std::size_t size = rows * row_bytes(type, columns);
+  const std::span<std::byte> stored = is_quantized(type) ? bytes(size) : bytes_.emplace_back(size);
   const float deviation = 1 / std::sqrt(static_cast<float>(columns));
   if (is_quantized(type)) {
-    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random_());
-    for (std::size_t at = 0; at < bytes.size(); at += type_info(type).block_bytes) {
-      set_factors(type, &bytes[at], deviation * values(1, 1, 0.2F)[0]);
+    for (std::size_t at = 0; at < size; at += type_info(type).block_bytes) {
+      set_factors(type, &stored[at], deviation * values(1, 1, 0.2F)[0]);
     }
   } else {
-    quantize_row(type, values(rows * columns, 0, deviation), bytes.data());
+    quantize_row(type, values(rows * columns, 0, deviation), stored.data());
   }
-  return Matrix(Tensor{.name = "random", .type = type, .shape = {rows, columns}, .bytes = bytes});
+  return Matrix(Tensor{.name = "random", .type = type, .shape = {rows, columns}, .bytes = stored});
 }
 
 Program random_program(RandomWeights& weights, const Shape& shape) {

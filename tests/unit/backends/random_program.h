@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <random>
+#include <span>
 #include <vector>
 
 #include "compute/isa.h"
@@ -20,10 +21,13 @@ class RandomWeights {
 
   // Quantised types get random codes, so every bit of a block matters. A product keeps its input's magnitude.
   Matrix matrix(TensorType type, int rows, int columns);
+  Matrix int4_matrix(int rows, int columns, int group_columns, TensorType scale_type);
   std::vector<float> values(int count, float mean, float deviation);
   std::vector<Token> tokens(int count, int vocabulary);
 
  private:
+  std::span<std::byte> bytes(std::size_t count);
+
   std::mt19937 random_;
   std::deque<std::vector<std::byte>> bytes_;
 };

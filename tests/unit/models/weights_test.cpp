@@ -5,6 +5,7 @@
 #include <cstring>
 #include <deque>
 #include <numeric>
+#include <set>
 
 #include "formats/quantize.h"
 #include "models/forward.h"
@@ -72,15 +73,29 @@ TEST(PackedWeights, Mxfp4ExpertsEqualTransformersUnpacking) {
   }
 }
 
-TEST(PackedWeights, AGptqModelWithActOrderMatchesTransformers) {
-  const Program program = build_model(recorded("llama-gptq"), Quantization::None).program;
-  const test::Recording recording = test::read_recording(test::fixture("packed_weights/llama-gptq/logits.safetensors"));
+// The bounds are those of logits_test.cpp.
+void expect_recorded_logits(const ModelFiles& files, const std::string& logits_fixture) {
+  const Program program = build_model(files, Quantization::None).program;
+  const test::Recording recording = test::read_recording(test::fixture(logits_fixture));
   for (const Isa isa : available_isas()) {
     const std::vector<float> logits = test::logits_for(recording, program, isa);
     EXPECT_LT(test::worst_row_error(logits, recording.logits, recording.positions.size()),
               isa == Isa::Scalar ? 0.004 : 0.1)
         << isa_name(isa);
   }
+}
+
+TEST(PackedWeights, AGptqModelWithActOrderMatchesTransformers) {
+  expect_recorded_logits(recorded("llama-gptq"), "packed_weights/llama-gptq/logits.safetensors");
+}
+
+TEST(PackedWeights, TypesGoPerTensorWhateverTheFileIsCalled) {
+  using enum TensorType;
+  const ModelFiles files = open_model_files(test::fixture("models/mixed-rarer-Q4_K_M.gguf"));
+  std::set<TensorType> types;
+  for (const auto& [name, tensor] : files.tensors) types.insert(tensor.type);
+  EXPECT_EQ(types, (std::set{F32, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4}));
+  expect_recorded_logits(files, "models/logits/mixed-rarer-Q4_K_M.safetensors");
 }
 
 TEST(PackedWeights, EqualColumnOrdersAreOneObject) {

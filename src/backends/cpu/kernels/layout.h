@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
+#include "formats/blocks.h"
 #include "formats/tensor_type.h"
 
 // How weights and activations lie in memory for the matrix kernels. One layout serves every instruction set and
@@ -28,30 +30,74 @@ struct Array {
 template <class T>
 struct Array<T, 0> {};
 
-// value = d * scale * (code - zero point) - dmin * minimum, with a scale and a minimum for each group of columns.
-template <int Bits, int Columns, int GroupColumns, bool HasMinimum>
+// What a 4-bit code stands for: levels[code], an unsigned number of `Bits` bits whose middle is the zero point.
+template <int Bits, const std::int8_t (&Levels)[16]>
+struct Lookup {
+  static constexpr int kBits = Bits;
+  static constexpr auto kLevels = [] {
+    Array<std::uint8_t, 16> levels{};
+    for (int code = 0; code < 16; ++code) levels.at[code] = static_cast<std::uint8_t>(Levels[code] + (1 << (Bits - 1)));
+    return levels;
+  }();
+};
+
+struct NoLookup {
+  static constexpr int kBits = 0;
+};
+
+// How d and dmin are kept. As F16s, they are part of the tile.
+struct F16Factors {};
+
+// The other encodings would not fill a cache line. Each serves two stretches of tiles, and lies before the first.
+// MXFP4's stretch is one tile: d = 2^(exponent - 128).
+struct ExponentFactors {
+  std::uint8_t exponents[kStripRows][2];
+};
+
+// INT4's stretch is a group of the file. An F32's top 19 bits hold any F16 or BF16. dmin = d * zero point.
+struct ZeroPointFactors {
+  static constexpr int kScaleMask = 0xE0;
+  static constexpr int kZeroMask = 0x0F;
+  std::uint16_t top[kStripRows][2];  // Of d.
+  std::uint8_t rest[kStripRows][2];  // d's next three bits, and the zero point.
+};
+
+// value = d * scale * (level - zero point) - dmin * minimum. The level is the code, or is looked up by it.
+// Each group of columns has a scale and a minimum, which are 1 where the tile is one group.
+template <int Bits, int Columns, int GroupColumns, bool HasMinimum, class Table = NoLookup, class Encoding = F16Factors>
 struct QuantizedTile {
+  using Levels = Table;
+  using Factors = Encoding;
   static constexpr int kBits = Bits;
   static constexpr int kColumns = Columns;
   static constexpr int kGroups = Columns / GroupColumns;
   static constexpr int kGroupSteps = GroupColumns / 4;
   static constexpr bool kHasMinimum = HasMinimum;
-  static constexpr int kZeroPoint = HasMinimum ? 0 : 1 << (Bits - 1);
-  static constexpr int kHighBits = Bits == 8 ? 0 : Bits - 4;
-  static_assert(kHighBits == 0 || kHighBits * kGroupSteps == 8, "a group's high bits fill one CodeStep");
+  static constexpr bool kHasLookup = Table::kBits > 0;
+  static constexpr bool kHasFactors = std::is_same_v<Encoding, F16Factors>;
+  static constexpr int kLevelBits = kHasLookup ? Table::kBits : Bits;
+  static constexpr int kZeroPoint = HasMinimum ? 0 : 1 << (kLevelBits - 1);
+  static constexpr int kLowBits = Bits == 8 ? 8 : Bits >= 4 ? 4 : 2;
+  static constexpr int kHighBits = Bits - kLowBits;
+  static constexpr int kStepsInByte = 8 / kLowBits;
+  // With 2-bit codes, a byte for each scale would be too many: it takes its minimum's low half.
+  static constexpr bool kScalesInMinimums = Bits == 2;
+  // A run is the groups whose codes share bytes.
+  static constexpr int kRunGroups = Bits < 4 ? 2 : 1;
+  static constexpr int kRunSteps = kRunGroups * kGroupSteps;
+  static constexpr int kRuns = kGroups / kRunGroups;
+  static_assert(kHighBits == 0 || kHighBits * kRunSteps == 8, "a run's high bits fill one CodeStep");
 
-  struct Group {
-    // Whole codes, or the low four bits of an even step in a byte's low half and of the next step in its high half.
-    CodeStep low[Bits == 8 ? kGroupSteps : kGroupSteps / 2];
-    // The bits above those, the first step's lowest.
+  // In each byte, the first step has the lowest bits.
+  struct Run {
+    CodeStep low[kRunSteps / kStepsInByte];
     [[no_unique_address]] Array<CodeStep, (kHighBits > 0)> high;
   };
 
-  Group groups[kGroups];
-  [[no_unique_address]] Array<std::int8_t[kStripRows], (kGroups > 1 ? kGroups : 0)> scales;
-  [[no_unique_address]] Array<std::uint8_t[kStripRows][2], (HasMinimum ? kGroups / 2 : 0)> minimums;  // Of two groups.
-  std::uint16_t d[kStripRows];
-  [[no_unique_address]] Array<std::uint16_t, (HasMinimum ? kStripRows : 0)> dmin;
+  Run runs[kRuns];
+  [[no_unique_address]] Array<std::int8_t[kStripRows], (kGroups > 1 && !kScalesInMinimums ? kGroups : 0)> scales;
+  [[no_unique_address]] Array<std::uint8_t[kStripRows][2], (HasMinimum ? kGroups / 2 : 0)> minimums;   // Of two groups.
+  [[no_unique_address]] Array<std::uint16_t[kStripRows], (kHasFactors ? 1 + HasMinimum : 0)> factors;  // d, dmin
 };
 
 // `Together` neighbouring columns of a row share a lane. BF16 dot products take two.
@@ -74,7 +120,26 @@ template <> struct Tile<TensorType::Q5_0> : QuantizedTile<5, 32, 32, false> {};
 template <> struct Tile<TensorType::Q4_K> : QuantizedTile<4, 256, 32, true> {};
 template <> struct Tile<TensorType::Q5_K> : QuantizedTile<5, 256, 32, true> {};
 template <> struct Tile<TensorType::Q6_K> : QuantizedTile<6, 256, 16, false> {};
+template <> struct Tile<TensorType::Q4_1> : QuantizedTile<4, 32, 32, true> {};
+template <> struct Tile<TensorType::Q5_1> : QuantizedTile<5, 32, 32, true> {};
+template <> struct Tile<TensorType::Q2_K> : QuantizedTile<2, 256, 16, true> {};
+template <> struct Tile<TensorType::Q3_K> : QuantizedTile<3, 256, 16, false> {};
+template <> struct Tile<TensorType::IQ4_NL> : QuantizedTile<4, 32, 32, false, Lookup<8, kIq4Levels>> {};
+template <> struct Tile<TensorType::IQ4_XS> : QuantizedTile<4, 256, 32, false, Lookup<8, kIq4Levels>> {};
+template <> struct Tile<TensorType::MXFP4> : QuantizedTile<4, 32, 32, false, Lookup<5, kFp4Levels>, ExponentFactors> {};
+template <> struct Tile<TensorType::INT4> : QuantizedTile<4, 32, 32, true, NoLookup, ZeroPointFactors> {};
 // clang-format on
+
+template <class T>
+concept SharesFactors = !T::kHasFactors;
+
+// `stretch` is the number of tiles that share their factors, where they do.
+template <class T>
+[[gnu::always_inline]] constexpr std::size_t strip_bytes_of(int blocks, int stretch) {
+  std::size_t bytes = blocks * sizeof(T);
+  if constexpr (SharesFactors<T>) bytes += ((blocks - 1) / stretch / 2 + 1) * sizeof(typename T::Factors);
+  return bytes;
+}
 
 inline constexpr int kTensorTypeCount = sizeof(kTensorTypes) / sizeof(kTensorTypes[0]);
 

@@ -22,7 +22,7 @@ template <class V>
 void set_quantized_products(Kernels& kernels) {
   set_forms<V, InputForm::Int8x32, InputForm::Int8x256>(kernels);
   using enum TensorType;
-  set_products<V, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K>(kernels);
+  set_products<V, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4, INT4>(kernels);
 }
 
 template <class V>
