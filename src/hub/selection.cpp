@@ -19,8 +19,9 @@ constexpr std::array kDescriptions = {"config.json",           "generation_confi
                                       "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
                                       "chat_template.json"};
 // Good answers for their size first. All of them hold only tensor types that we have kernels for.
-constexpr std::array kDefaultQuants = {"Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0",
-                                       "Q4_0",   "Q5_0", "BF16",   "F16",    "FP16",   "F32"};
+constexpr std::array kDefaultQuants = {"Q4_K_M", "Q4_K",      "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0",
+                                       "MXFP4",  "MXFP4_MOE", "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1", "Q5_0",
+                                       "Q5_1",   "BF16",      "F16",    "FP16",   "F32"};
 
 struct GgufModel {
   std::string stem;   // The path without "-00001-of-00003" and ".gguf".
