@@ -159,6 +159,11 @@ Request seeded(Prompt prompt, int max_tokens, std::uint64_t seed) {
   return request;
 }
 
+Request repetitive(Request request) {
+  for (const Token token : {100, 101, 102}) request.sampling.logit_bias[token] = 50;
+  return request;
+}
+
 class Simulation::PacedBackend final : public Backend {
  public:
   PacedBackend(std::unique_ptr<Backend> real, Simulation& simulation, double seconds_per_batch)

@@ -63,6 +63,8 @@ std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& se
 // Both run to `max_tokens`, with logprobs.
 Request greedy(Prompt prompt, int max_tokens);
 Request seeded(Prompt prompt, int max_tokens, std::uint64_t seed);
+// A random model repeats itself, as n-gram look-up needs, when it has only a few tokens to choose from.
+Request repetitive(Request request);
 
 // The engine without its thread, on a clock that only the back ends advance, at about the pace of a real model.
 // So hits, restores, drafts and preemptions do not depend on the machine. Every step is audited.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "harness.h"
+#include "support/families.h"
 
 namespace tickwise::test {
 namespace {
@@ -58,16 +59,66 @@ TEST(SameBits, InEveryCacheModeWithBothKvTypes) {
   EXPECT_NE(expected[0][0].choices, expected[1][0].choices) << "the KV type had no effect";
 }
 
-TEST(SameBits, ForASlidingWindowAndForQuantisedWeights) {
+TEST(SameBits, ForQuantisedWeights) {
   const std::vector<Request> requests = mixed_requests();
-  for (const char* model : {"mistral", "mixed-Q4_K_M.gguf"}) {
-    SCOPED_TRACE(model);
-    EngineOptions options = tiny_options(model);
-    options.models[0].kv_tokens = 512;
-    options.max_step_tokens = 19;
-    expect_same(Simulation(options).run(requests), alone(requests, options));
-  }
+  EngineOptions options = tiny_options("mixed-Q4_K_M.gguf");
+  options.models[0].kv_tokens = 512;
+  options.max_step_tokens = 19;
+  expect_same(Simulation(options).run(requests), alone(requests, options));
 }
+
+// Prompts that part inside a page. Four are admitted together and then outgrow the pool; the last passes every window
+// and a span's end. The answers draw on three tokens, so that n-gram drafts are made, and are right only at times.
+std::vector<Request> repetitive_requests() {
+  const std::vector<Token> shared = random_tokens(40, 1);
+  std::vector<Request> requests;
+  for (const int length : {2, 9, 15, 20, 120}) {
+    const int max_tokens = length < 100 ? 150 : 10;
+    requests.push_back(repetitive(seeded(joined(shared, random_tokens(length, length)), max_tokens, length)));
+    requests.back().sampling.temperature = 2;  // Or one answer settles into a loop, and drafts race it to its end.
+  }
+  return requests;
+}
+
+class SameBitsFor : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(SameBitsFor, ChunksCrowdsThreadsHitsPreemptionsAndDrafts) {
+  const std::vector<Request> requests = repetitive_requests();
+  EngineOptions options = tiny_options(GetParam());
+  const std::vector<Answer> expected = alone(requests, options);
+  options.speculate = Speculation::Auto;
+  options.threads = 3;
+  options.max_step_tokens = 19;
+  options.models[0].kv_tokens = 448;
+  Simulation engine(options);
+  const std::vector<Answer> answers = engine.run(requests);
+  expect_same(answers, expected);
+
+  const EngineStats stats = engine.stats();
+  EXPECT_TRUE(std::ranges::any_of(answers, [](const Answer& answer) { return answer.usage().cached_tokens > 0; }));
+  EXPECT_GT(stats.preemptions, 0);
+  EXPECT_GT(stats.accepted_tokens, 0);
+  EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens);
+  expect_all_pages_back(stats);
+}
+
+// Pages of layers that differ in size must survive a snapshot too.
+TEST_P(SameBitsFor, AGgufFileWithAnEightBitCacheRestoredFromSnapshots) {
+  const std::vector<Token> shared = random_tokens(70, 1);
+  const std::vector<Request> requests = {greedy(shared, 4), seeded(joined(shared, random_tokens(9, 2)), 4, 0)};
+  EngineOptions options = tiny_options(gguf_of(GetParam()));
+  options.models[0].kv_type = KvType::Q8_0;
+  options.models[0].kv_tokens = 288;
+  const std::vector<Answer> expected = alone(requests, options);
+  options.cache_mode = CacheMode::Snapshot;
+  Simulation engine(options);
+  expect_same(engine.run(requests), expected);
+  const std::vector<Answer> again = engine.run(requests);
+  expect_same(again, expected);
+  EXPECT_GT(again.back().usage().cached_tokens, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiny, SameBitsFor, tiny_families(), family_test_name);
 
 TEST(SameBits, WhenFourLongAnswersShareAPoolThatHoldsOne) {
   std::vector<Request> requests(4);

@@ -67,12 +67,6 @@ EngineOptions drafting(Drafter drafter) {
   return options;
 }
 
-// A random model repeats itself, as n-gram look-up needs, when it has only a few tokens to choose from.
-Request repetitive(Request request) {
-  for (const Token token : {100, 101, 102}) request.sampling.logit_bias[token] = 50;
-  return request;
-}
-
 TEST(Speculation, LeavesGreedyAndSampledAnswersUnchanged) {
   for (const Drafter drafter : {Drafter::Ngram, Drafter::NoisyModel}) {
     for (const float temperature : {0.0F, 0.3F}) {

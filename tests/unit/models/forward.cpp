@@ -22,6 +22,7 @@ Recording read_recording(const std::filesystem::path& path) {
     if (tensor.name == "columns") recording.columns.assign(values.begin(), values.end());
     if (tensor.name == "logits") recording.logits = values;
     if (tensor.name == "logits_without_windows") recording.logits_without_windows = values;
+    if (tensor.name.starts_with('{')) recording.variants[tensor.name] = values;
   }
   return recording;
 }

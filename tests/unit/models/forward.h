@@ -1,8 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "compute/isa.h"
@@ -18,6 +20,8 @@ struct Recording {
   std::vector<int> columns;  // The tokens whose logits were kept. Empty for all.
   std::vector<float> logits;
   std::vector<float> logits_without_windows;  // Empty for a model that has none.
+  // The last row under changes to the language model's settings, by those changes in JSON.
+  std::map<std::string, std::vector<float>> variants;
 };
 
 Recording read_recording(const std::filesystem::path& path);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "models/changed_model.h"
 #include "models/forward.h"
+#include "support/families.h"
 #include "support/model_bytes.h"
 
 namespace tickwise {
@@ -27,9 +29,12 @@ Recording recording_of(const std::string& name) {
 }
 
 double tolerance(const Program& program, Isa isa) {
-  const TensorType type = distinct_matrices(program).back()->type;
-  if (isa != Isa::Scalar && is_quantized(type)) return kEightBits;
-  return isa == Isa::Avx512Bf16 && type == TensorType::BF16 ? kBf16Activations : kF16Cache;
+  double bound = kF16Cache;
+  for (const Matrix* matrix : distinct_matrices(program)) {
+    if (isa != Isa::Scalar && is_quantized(matrix->type)) return kEightBits;
+    if (isa == Isa::Avx512Bf16 && matrix->type == TensorType::BF16) bound = kBf16Activations;
+  }
+  return bound;
 }
 
 double error_of(const std::vector<float>& logits, const Recording& recording) {
@@ -51,18 +56,48 @@ TEST_P(Family, MatchesTransformersFromSafetensors) {
 TEST_P(Family, MatchesTransformersFromGguf) {
   Recording recording = recording_of(GetParam());
   if (!recording.logits_without_windows.empty()) recording.logits = recording.logits_without_windows;
-  const std::string suffix = GetParam() == "mistral" ? "-00002-of-00003.gguf" : ".gguf";
-  expect_match_on_every_isa(program_of(tiny_model(GetParam() + suffix)), recording);
+  expect_match_on_every_isa(program_of(tiny_model(test::gguf_of(GetParam()))), recording);
 }
 
-INSTANTIATE_TEST_SUITE_P(Tiny, Family,
-                         testing::Values("tiny-llama", "llama-linear", "llama3", "mistral", "qwen2", "qwen2-yarn",
-                                         "qwen3"),
-                         [](const auto& info) {
-                           std::string name = info.param;
-                           std::ranges::replace(name, '-', '_');
-                           return name;
-                         });
+INSTANTIATE_TEST_SUITE_P(Tiny, Family, test::tiny_families(), test::family_test_name);
+
+TEST(Logits, FollowChangesToTheConfigAsTransformersDoes) {
+  for (const std::string name :
+       {"qwen3moe", "mixtral", "gemma2", "gemma3", "gemma4", "gpt-oss-float", "phi3", "gpt2"}) {
+    Recording recording = recording_of(name);
+    recording.positions = {recording.positions.back()};
+    ASSERT_FALSE(recording.variants.empty()) << name;
+    for (const auto& [changes, expected] : recording.variants) {
+      SCOPED_TRACE(testing::Message() << name << " with " << changes);
+      ASSERT_GT(test::worst_row_error(std::span(recording.logits).last(expected.size()), expected, 1), 10 * kF16Cache);
+      const Program program = test::build(name, changes).program;
+      EXPECT_LT(test::worst_row_error(logits_for(recording, program, Isa::Scalar), expected, 1), kF16Cache);
+    }
+  }
+}
+
+// A fine-tune has the second: transformers spells out every default, and renames some keys.
+TEST(Logits, AreTheSameBitsFromThePublishedConfigAndFromTheOneThatTransformersSaves) {
+  for (const std::string name :
+       {"qwen3moe", "mixtral", "gemma2", "gemma3", "gemma4", "gemma4-moe", "gpt-oss", "phi3", "phi2", "gpt2"}) {
+    const Recording recording = recording_of(name);
+    const Isa isa = available_isas().back();
+    EXPECT_TRUE(logits_for(recording, test::build(test::resaved_files_of(name)).program, isa) ==
+                logits_for(recording, program_of(tiny_model(name)), isa))
+        << name;
+  }
+}
+
+// transformers takes the long factors for a prompt that is longer than the original context, at all its positions.
+TEST(Logits, LongRopeTakesItsLongFactorsOnlyForAContextAboveTheOriginal) {
+  constexpr int kOriginal = 320;
+  for (const char* name : {"phi3", "phi3.gguf"}) {
+    SCOPED_TRACE(name);
+    const ModelFiles files = open_model_files(tiny_model(name));
+    expect_match_on_every_isa(build_model(files, Quantization::None, kOriginal).program, recording_of("phi3"));
+    expect_match_on_every_isa(build_model(files, Quantization::None, kOriginal + 1).program, recording_of("phi3-long"));
+  }
+}
 
 TEST(Logits, MixedTypesMatchTransformersOnTheDequantisedWeights) {
   expect_match_on_every_isa(program_of(tiny_model("mixed-Q4_K_M.gguf")), recording_of("mixed-Q4_K_M"));
@@ -96,13 +131,16 @@ TEST(Logits, AnEightBitCacheStaysClose) {
   }
 }
 
+// With plain matrices, with experts, with transposed matrices.
 TEST(Logits, QuantisingAtLoadStaysClose) {
-  const Recording recording = recording_of("tiny-llama");
-  const Program program = program_of(tiny_model("tiny-llama"), Quantization::Q8_0);
-  for (const Isa isa : available_isas()) {
-    const double error = error_of(logits_for(recording, program, isa), recording);
-    EXPECT_LT(error, kEightBits) << isa_name(isa);
-    EXPECT_GT(error, kF16Cache) << isa_name(isa);
+  for (const char* name : {"tiny-llama", "mixtral", "gpt2"}) {
+    const Recording recording = recording_of(name);
+    const Program program = program_of(tiny_model(name), Quantization::Q8_0);
+    for (const Isa isa : available_isas()) {
+      const double error = error_of(logits_for(recording, program, isa), recording);
+      EXPECT_LT(error, kEightBits) << name << " " << isa_name(isa);
+      EXPECT_GT(error, kF16Cache) << name << " " << isa_name(isa);
+    }
   }
 }
 
@@ -144,6 +182,11 @@ Recording smollm2_recording(const std::string& type) {
 
 TEST(RealModel, SmolLm2MatchesTransformers) {
   expect_match_on_every_isa(smollm2(Quantization::None), smollm2_recording("BF16"));
+}
+
+TEST(RealModel, Gpt2MatchesTransformers) {
+  expect_match_on_every_isa(program_of(test::test_data("gpt2")),
+                            test::read_recording(test::fixture("gpt2_logits.safetensors")));
 }
 
 TEST(RealModel, SmolLm2QuantisedAtLoadMatchesTransformersOnTheSameRoundedWeights) {
