@@ -22,7 +22,7 @@ template <class V>
 void set_quantized_products(Kernels& kernels) {
   set_forms<V, InputForm::Int8x32, InputForm::Int8x256>(kernels);
   using enum TensorType;
-  set_products<V, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K>(kernels);
+  set_products<V, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K, Q4_1, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, MXFP4, INT4>(kernels);
 }
 
 template <class V>
@@ -37,7 +37,8 @@ Kernels make_kernels() {
   set_forms<V, InputForm::F32>(kernels);
   set_products<V, TensorType::F32, TensorType::F16, TensorType::BF16>(kernels);
   set_quantized_products<V>(kernels);
-  kernels.rms_norm = rms_norm<V>;
+  kernels.normalize = normalize<V>;
+  kernels.sum_rows = sum_rows<V>;
   kernels.rotate_halves = rotate<V, false>;
   kernels.rotate_adjacent = rotate<V, true>;
   set_attention<V>(kernels);
