@@ -105,7 +105,8 @@ void norm_and_rotate(benchmark::State& state, const Kernels& kernels) {
   const std::vector<float> values = test::RandomWeights(3).values(kColumns, 0, 1);
   std::vector<float> row(kColumns);
   while (state.KeepRunning()) {
-    kernels.rms_norm(values.data(), values.data(), kColumns, 1e-5F, row.data());
+    kernels.normalize({.weight = values.data(), .count = kColumns, .epsilon = 1e-5F, .scale = 1}, values.data(),
+                      row.data());
     for (int at = 0; at < kColumns; at += kHeadSize)
       kernels.rotate_halves(&row[at], values.data(), &values[kHeadSize], kHeadSize / 2);
   }

@@ -12,6 +12,11 @@ std::size_t angle_bytes(const Rope& rope, int max_tokens) {
   return 2 * rope.frequencies.size() * max_tokens * sizeof(float);
 }
 
+// A head's rows lie far apart, so the processor does not foresee them.
+void prefetch(const float* values, int count) {
+  for (int i = 0; i < count; i += 16) __builtin_prefetch(values + i);
+}
+
 }  // namespace
 
 std::size_t CacheWriter::scratch_bytes(const Program& program, int max_tokens) {
@@ -52,6 +57,10 @@ void CacheWriter::run(const RopeAndCache& op, std::span<const Rows> slots) {
     const Run run = runs_[index % runs];
     for (int row = run.first_row; row < run.first_row + run.count; ++row) {
       float* group = slots[op.query][row] + kv_head * group_width;
+      if (op.write) {
+        for (const Slot slot : {op.write->key, op.write->value})
+          prefetch(slots[slot][row] + kv_head * state.head_size, state.head_size);
+      }
       for (float* head = group; head < group + group_width; head += state.head_size) {
         if (op.query_norm) kernels_.normalize(norm_task(*op.query_norm, state.head_size), head, head);
         if (op.rope) rotate(*op.rope, row, head);

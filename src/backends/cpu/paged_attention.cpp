@@ -79,6 +79,14 @@ void PagedAttention::attend(const Attention& op, Rows query, Rows output) {
   fold(op, own_readers_, query, output);
 }
 
+KvPages PagedAttention::first_pages(const Task& task, int state) const {
+  const Reader& reader = *task.reader;
+  const RowPlace& place = rows_[order_[reader.first]];
+  const int window = program_.states[state].window;
+  const int first = std::max(reader.begin, window > 0 ? place.position + 1 - window : 0) / kPageTokens;
+  return {kv_.head(state, task.kv_head).pool, place.pages + first, divide_up(reader.end, kPageTokens) - first};
+}
+
 void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output) {
   const KvState& state = program_.states[op.state];
   const int heads = heads_of(program_, op.query, op.state);
@@ -121,6 +129,7 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
         .end = std::min(end, reader.end),
         .scale = op.scale,
         .scratch = scratch_.as<AttentionScratch>() + thread,
+        .next = index + 1 < std::ssize(tasks_) ? first_pages(tasks_[index + 1], op.state) : KvPages{},
     });
   });
 }

@@ -41,6 +41,7 @@ class PagedAttention {
   };
 
   void find_readers();
+  KvPages first_pages(const Task& task, int state) const;
   void fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output);
 
   const Program& program_;

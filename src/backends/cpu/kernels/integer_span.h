@@ -52,7 +52,8 @@ struct alignas(64) SpanScales {
 };
 
 // A span's pages, converted as they are read. Reading keys fetches the page's values, and reading values fetches the
-// keys of the same page of the next span. Slots that were never written give arbitrary integers.
+// keys of the same page of the next span, or of the next task's first. Slots that were never written give arbitrary
+// integers.
 template <class V, class Kv>
 class CachedSpan {
  public:
@@ -125,7 +126,10 @@ class CachedSpan {
     return keys_of<V>(task_.head, task_.pages[(start_ + offset) / kPageTokens]);
   }
   const std::byte* upcoming(int offset) const {
-    return keys_at(start_ + offset + kSpanTokens < task_.end ? offset + kSpanTokens : offset);
+    if (start_ + offset + kSpanTokens < task_.end) return keys_at(offset + kSpanTokens);
+    const KvPages& next = task_.next;
+    const int page = offset / kPageTokens;
+    return page < next.count ? next.pool + next.pages[page] * task_.head.page_stride : keys_at(offset);
   }
 
   const AttentionTask& task_;

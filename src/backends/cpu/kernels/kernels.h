@@ -98,6 +98,13 @@ struct alignas(64) AttentionScratch {
   std::int16_t span[2 * kSpanTokens * kMaxHeadSize];
 };
 
+// Some pages of one KV head.
+struct KvPages {
+  const std::byte* pool = nullptr;
+  const PageId* pages = nullptr;
+  int count = 0;
+};
+
 // Folds positions [begin, end) into rows that all find them in the same pages. The bounds are multiples of
 // kSpanTokens, or lie past the rows' own. A row's output is final once its last position is folded.
 struct AttentionTask {
@@ -110,6 +117,7 @@ struct AttentionTask {
   float scale;
   AttentionScratch* scratch;
   float softcap = 0;  // Scores become softcap * tanh(score / softcap), unless it is 0.
+  KvPages next = {};  // What the thread is likely to read next, to be fetched meanwhile.
 };
 
 struct KvKernels {

@@ -291,6 +291,10 @@ void multiply(const ProductTask& task) {
                           : count == 3 ? multiply_strip<V, Type, 3>
                           : count == 4 ? multiply_strip<V, Type, 4>
                                        : multiply_strip<V, Type, vector::kLargestTile<V>>;
+      // The outputs' rows lie far apart, so the processor does not foresee them.
+      for (int t = token; t < token + count; ++t)
+        TICKWISE_EACH(line, kStripRows / 16)
+          __builtin_prefetch(task.output + t * task.output_stride + row + 16 * line, 1);
       kernel(strip, task.blocks, task.group_blocks, input, prefetcher, products);
       finish_strip<V>(task, row, token, count, products);
     }
