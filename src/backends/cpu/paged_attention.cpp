@@ -109,6 +109,7 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
       rows[i] = {query[row] + head * state.head_size, output[row] + head * state.head_size,
                  softmax_states_.as<SoftmaxState>() + head * rows_.size() + row,
                  state.window > 0 ? std::max(0, row_end - state.window) : 0, row_end};
+      if (!op.sinks.empty()) rows[i].sink = op.sinks[head];
       begin = std::min(begin, rows[i].begin);
       end = std::max(end, row_end);
     }
@@ -121,6 +122,7 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
         .end = std::min(end, reader.end),
         .scale = op.scale,
         .scratch = scratch_.as<AttentionScratch>() + thread,
+        .softcap = op.softcap,
     });
   });
 }

@@ -11,7 +11,8 @@
 namespace tickwise::cpu {
 
 // Runs Experts ops. Each token has a routed row with each expert that it chose. These rows are sorted by expert, so a
-// batch reads an expert once, and all experts share each phase: route, gather, widen, encode, narrow, sum.
+// batch reads an expert once, and all experts share each phase: three to route, then gather, widen, encode, narrow and
+// sum.
 class RoutedExperts {
  public:
   static std::size_t scratch_bytes(const Program& program, int max_tokens);

@@ -65,6 +65,21 @@ float activate(const Activation& activation, float gate, float up) {
   return gate / (1 + std::exp(-activation.alpha * gate)) * (up + 1);
 }
 
+void round_to_eight_bits(std::span<float> input, const Matrix& weight) {
+  if (!is_quantized(weight.type)) return;
+  const auto at = [&](std::size_t column) -> float& {
+    return input[weight.column_order() ? (*weight.column_order())[column] : column];
+  };
+  const std::size_t block = type_info(weight.type).block_values;
+  for (std::size_t first = 0; first < input.size(); first += block) {
+    float largest = 0;
+    for (std::size_t i = first; i < first + block; ++i) largest = std::max(largest, std::abs(at(i)));
+    if (largest == 0) continue;
+    for (std::size_t i = first; i < first + block; ++i)
+      at(i) = std::nearbyint(at(i) * (127 / largest)) * (largest / 127);
+  }
+}
+
 float softcap(float value, float cap) {
   return cap == 0 ? value : cap * std::tanh(value / cap);
 }

@@ -39,6 +39,10 @@ void rotate(std::span<float> heads, std::size_t head_size, const Rope& rope, int
 
 float activate(const Activation& activation, float gate, float up);
 
+// Rounds one token's input as a product with quantised weights does: in each of the type's blocks, to the nearest
+// 127th of the largest magnitude. For float weights nothing changes.
+void round_to_eight_bits(std::span<float> input, const Matrix& weight);
+
 // A cap of 0 is none.
 float softcap(float value, float cap);
 

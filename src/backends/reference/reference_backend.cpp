@@ -49,9 +49,10 @@ struct Run {
 
 class ReferenceBackend final : public Backend {
  public:
-  ReferenceBackend(Program program, const BackendOptions& options)
+  ReferenceBackend(Program program, const BackendOptions& options, ProductInputs inputs)
       : program_(std::move(program)),
         options_(options),
+        inputs_(inputs),
         pages_(program_.states, options.kv_type, options.pages),
         profiler_(program_, options.pages, pages_.page_bytes()) {
     for (const int width : program_.slot_widths) slots_.emplace_back(width);
@@ -116,6 +117,13 @@ class ReferenceBackend final : public Backend {
   }
 
   Rows product(const Linear& linear, const Rows& input) const {
+    if (inputs_ == ProductInputs::Exact) return multiply(linear, input);
+    Rows rounded = input;
+    for (std::size_t token = 0; token < rounded.count(); ++token) round_to_eight_bits(rounded[token], linear.weight);
+    return multiply(linear, rounded);
+  }
+
+  Rows multiply(const Linear& linear, const Rows& input) const {
     const int rows = linear.weight.rows();
     Rows output(rows, input.count());
     for (int first = 0; first < rows && input.count() > 0; first += kRowsPerRead) {
@@ -294,6 +302,7 @@ class ReferenceBackend final : public Backend {
 
   Program program_;
   BackendOptions options_;
+  ProductInputs inputs_;
   KvPages pages_;
   Profiler profiler_;
   std::map<Matrix::Identity, Buffer> converted_;
@@ -306,8 +315,8 @@ class ReferenceBackend final : public Backend {
 }  // namespace
 }  // namespace reference
 
-std::unique_ptr<Backend> make_reference_backend(Program program, const BackendOptions& options) {
-  return std::make_unique<reference::ReferenceBackend>(std::move(program), options);
+std::unique_ptr<Backend> make_reference_backend(Program program, const BackendOptions& options, ProductInputs inputs) {
+  return std::make_unique<reference::ReferenceBackend>(std::move(program), options, inputs);
 }
 
 BackendFootprint reference_footprint(const Program& program, const BackendOptions& options) {

@@ -24,14 +24,15 @@ struct Case {
   std::optional<unsigned> varied_seed;  // When set, the shape is not used.
 };
 
-// Activations are rounded to 8 bits for these, which the reference does not do. Over nine products that comes to
-// about 1.6% with blocks of 32 and 3% with blocks of 256, and twice that is allowed. ProductsTest is the exact check.
+// The reference rounds activations to 8 bits as the kernels do. But attention's error of 1e-4 turns some roundings, and
+// over the products that follow, the worst row comes to about 2% with blocks of 32 and 4% with blocks of 256.
+// QuantizedTest leaves attention out, and is the sharp check.
 Case quantized(TensorType type) {
   return {std::string(type_info(type).name),
           {.type = type, .width = 256, .hidden = 256, .heads = 4, .kv_heads = 1, .head_size = 64},
           KvType::F16,
           40,
-          type_info(type).block_values == 32 ? 0.032 : 0.06};
+          type_info(type).block_values == 32 ? 0.03 : 0.05};
 }
 
 const Case kCases[] = {
@@ -88,6 +89,16 @@ class BackendTest : public ::testing::TestWithParam<Case> {
     return {logits.begin(), logits.end()};
   }
 
+  void expect_agreement(test::Tolerance tolerance) const {
+    const auto reference = make_reference_backend(program_, options_, ProductInputs::Rounded);
+    const std::vector<float> expected = all_logits(*reference, tokens_);
+    ThreadPool pool(2);
+    for (const Isa isa : test::tuned_isas()) {
+      SCOPED_TRACE(isa_name(isa));
+      test::expect_close_rows(all_logits(*dirty_backend(isa, pool), tokens_), expected, vocabulary_, tolerance);
+    }
+  }
+
   // Runs a batch, and expects each segment's logits to be those of its sequence alone.
   void expect_rows(Backend& backend, const Batch& batch, const std::vector<const std::vector<float>*>& alone) const {
     const std::span<float> logits = backend.run(batch);
@@ -107,20 +118,13 @@ class BackendTest : public ::testing::TestWithParam<Case> {
   const BackendOptions options_ = {
       .pages = 3 * kPagesEach, .max_tokens = 320, .max_logit_rows = 320, .kv_type = GetParam().kv_type};
   test::RandomWeights random_{2};
-  const Program program_ = GetParam().varied_seed ? test::varied_program(random_, *GetParam().varied_seed)
-                                                  : test::random_program(random_, GetParam().shape);
+  Program program_ = GetParam().varied_seed ? test::varied_program(random_, *GetParam().varied_seed)
+                                            : test::random_program(random_, GetParam().shape);
   const std::vector<Token> tokens_ = random_.tokens(length_, vocabulary_);
 };
 
 TEST_P(BackendTest, AgreesWithTheReference) {
-  const std::vector<float> expected =
-      all_logits(*make_reference_backend(program_, options_, ProductInputs::Rounded), tokens_);
-  ThreadPool pool(2);
-  for (const Isa isa : test::tuned_isas()) {
-    SCOPED_TRACE(isa_name(isa));
-    test::expect_close_rows(all_logits(*dirty_backend(isa, pool), tokens_), expected, vocabulary_,
-                            GetParam().tolerance);
-  }
+  expect_agreement({GetParam().tolerance});
 }
 
 TEST_P(BackendTest, ChunksNeighboursPagesAndThreadsChangeNoBit) {
@@ -182,6 +186,26 @@ INSTANTIATE_TEST_SUITE_P(Shapes, BackendTest, ::testing::ValuesIn(kCases),
                          [](const auto& shape) { return shape.param.name; });
 
 INSTANTIATE_TEST_SUITE_P(EveryOption, BackendTest, ::testing::ValuesIn(varied_cases()),
+                         [](const auto& shape) { return shape.param.name; });
+
+using QuantizedTest = BackendTest;
+
+TEST_P(QuantizedTest, WithoutAttentionMostRowsAgreeToFloatPrecision) {
+  for (Op& op : program_.ops) {
+    if (const auto* attention = std::get_if<Attention>(&op)) op = Normalize{attention->query, {}, attention->output};
+  }
+  expect_agreement({GetParam().tolerance, test::kMedianOfRoundedRows});
+}
+
+std::vector<Case> quantized_cases() {
+  std::vector<Case> cases;
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    if (is_quantized(info.type)) cases.push_back(quantized(info.type));
+  }
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, QuantizedTest, ::testing::ValuesIn(quantized_cases()),
                          [](const auto& shape) { return shape.param.name; });
 
 TEST(Backend, CountsEachOpsWork) {

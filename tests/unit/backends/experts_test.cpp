@@ -66,8 +66,8 @@ class ExpertsTest : public ::testing::Test {
     return {rows.begin(), rows.end()};
   }
 
-  void expect_agreement_and_same_bits(double tolerance) {
-    const std::vector<float> expected = logits(*make_reference_backend(program_, kOptions));
+  void expect_agreement_and_same_bits(test::Tolerance tolerance) {
+    const std::vector<float> expected = logits(*make_reference_backend(program_, kOptions, ProductInputs::Rounded));
     ThreadPool single(1);
     for (const Isa isa : test::tuned_isas()) {
       SCOPED_TRACE(isa_name(isa));
@@ -90,20 +90,19 @@ class ExpertsTest : public ::testing::Test {
 
 TEST_F(ExpertsTest, EightOf128) {
   write({.experts = 128, .active = 8});
-  expect_agreement_and_same_bits(1e-5);
+  expect_agreement_and_same_bits({1e-5});
 }
 
-// The tolerance is for activations of 8 bits, which the reference does not round to.
 TEST_F(ExpertsTest, MatricesOfDifferentTypes) {
   using enum TensorType;
-  write({.experts = 10, .active = 3, .width = 512, .hidden = 256, .types = {Q4_K, Q4_K, Q6_K, Q8_0, BF16, Q4_0, F16}});
-  expect_agreement_and_same_bits(0.04);
+  write({.experts = 10, .active = 3, .width = 512, .hidden = 256, .types = {Q4_K, Q4_K, Q6_K, Q8_0, F32, Q4_0, F16}});
+  expect_agreement_and_same_bits({0.02, test::kMedianOfRoundedRows});
 }
 
 // The rows are wide enough that an expert's tokens are cut into several chunks.
 TEST_F(ExpertsTest, NoTokenIsDroppedWhenAllChooseTheSame) {
   fix_logits(write({.width = 1500}), {0, 2, 0, 0, 1, 0});
-  expect_agreement_and_same_bits(1e-5);
+  expect_agreement_and_same_bits({1e-5});
 }
 
 TEST_F(ExpertsTest, TiesGoToTheLowerId) {

@@ -2,15 +2,28 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 #include <span>
+#include <vector>
 
 namespace tickwise::test {
 
-// `tolerance` is of each row's root mean square error, relative to the row's own.
+// Bounds on a row's root mean square error, relative to the row's own.
+struct Tolerance {
+  double every_row = 0;
+  double median_row = std::numeric_limits<double>::infinity();
+};
+
+// Where both sides round a product's input to 8 bits, most rows round alike and agree to float precision.
+// In the others a last bit has turned a rounding, and each later product makes more of the difference.
+inline constexpr double kMedianOfRoundedRows = 1e-5;
+
 inline void expect_close_rows(std::span<const float> actual, std::span<const float> expected, std::size_t vocabulary,
-                              double tolerance) {
+                              Tolerance tolerance) {
   ASSERT_EQ(actual.size(), expected.size());
+  std::vector<double> errors;
   for (std::size_t row = 0; row < expected.size() / vocabulary; ++row) {
     double error = 0;
     double signal = 0;
@@ -18,8 +31,11 @@ inline void expect_close_rows(std::span<const float> actual, std::span<const flo
       error += std::pow(actual[at] - expected[at], 2);
       signal += std::pow(expected[at], 2);
     }
-    ASSERT_LT(std::sqrt(error / signal), tolerance) << "position " << row;
+    errors.push_back(std::sqrt(error / signal));
+    ASSERT_LT(errors.back(), tolerance.every_row) << "position " << row;
   }
+  std::ranges::sort(errors);
+  EXPECT_LT(errors.at(errors.size() / 2), tolerance.median_row);
 }
 
 }  // namespace tickwise::test

@@ -81,6 +81,30 @@ TEST(Runtime, RefusesOptionsThatMakeNoSense) {
   for (std::size_t i = 0; i < options.size(); ++i) EXPECT_REFUSED(Runtime(options[i]).load(0), causes[i]);
 }
 
+TEST(Runtime, RefusesAContextPastTheLearnedPositions) {
+  EngineOptions options = options_for(test::fixture("models/gpt2"));
+  EXPECT_EQ(Runtime(options).inspect(0).max_context, 320);
+  options.models[0].max_context = 321;
+  EXPECT_REFUSED(Runtime(options).inspect(0), "set --max-context to at most 320");
+
+  options = options_for(test::fixture("models/tiny-llama"));
+  options.models[0].draft = test::fixture("models/gpt2");
+  EXPECT_REFUSED(Runtime(options).inspect(0), "320 learned positions cannot serve a context of 8192");
+}
+
+TEST(Runtime, LongRopeFactorsHaveTheirOwnSnapshots) {
+  const test::TempDir folder;
+  EngineOptions options = options_for(test::fixture("models/phi3"));
+  options.cache_mode = CacheMode::Snapshot;
+  options.cache_dir = folder.path();
+  const auto fingerprint = [&](int max_context) {
+    options.models[0].max_context = max_context;
+    return Runtime(options).load(0).fingerprint;
+  };
+  EXPECT_EQ(fingerprint(100), fingerprint(320));
+  EXPECT_NE(fingerprint(320), fingerprint(321));
+}
+
 TEST(Runtime, UnloadingMakesRoomForAnotherModel) {
   EngineOptions options = options_for(test::fixture("models/tiny-llama"));
   options.models[0].kv_tokens = 2 << 20;
