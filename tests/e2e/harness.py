@@ -29,10 +29,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickwise"
 
 
-def smollm() -> Path:
-    folder = cache_folder() / "test-data/SmolLM2-135M-Instruct"
+def downloaded(name: str) -> Path:
+    folder = cache_folder() / "test-data" / name
     assert folder.is_dir(), f"{folder} is missing: run `make test-data`"
     return folder
+
+
+def smollm() -> Path:
+    return downloaded("SmolLM2-135M-Instruct")
 
 
 def neutral_environment() -> dict[str, str]:
