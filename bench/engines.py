@@ -4,11 +4,12 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import peers
 import texts
-from processes import Failure, lines_of, output_of, peak_memory_gb, serving
+from processes import Failure, Server, lines_of, output_of, peak_memory_gb, serving
 from results import Reading
 
 Method = Callable[[peers.Model, Sequence[str]], Iterator[Reading]]
@@ -51,15 +52,21 @@ def tickwise_memory(model: peers.Model, workloads: Sequence[str]) -> Iterator[Re
         yield Reading("single", {"peak_memory_gb": peak_memory_gb(server.pid)})
 
 
+@contextmanager
+def llama_server(model: peers.Model, flags: str, avx2: bool = False) -> Iterator[Server]:
+    program = peers.llama_program("llama-server")
+    # No workload comes back to a prompt that has left its slot, so copying it to --cache-ram only costs time.
+    common = ["--model", model.file(), "--threads", threads(), "--cache-ram", 0, "--fit", "off", "--no-ui"]
+    libraries = str(peers.llama_avx2_libraries() if avx2 else program.parent)
+    with serving([program, *common, *flags.split()], {"LD_LIBRARY_PATH": libraries}) as server:
+        if f"{libraries}/libggml-cpu" not in Path(f"/proc/{server.pid}/maps").read_text():
+            raise Failure("llama-server loaded another build's CPU library")
+        yield server
+
+
 def llama(flags: str, avx2: bool = False) -> Method:
     def measure(model: peers.Model, workloads: Sequence[str]) -> Iterator[Reading]:
-        program = peers.llama_program("llama-server")
-        # No workload comes back to a prompt that has left its slot, so copying it to --cache-ram only costs time.
-        common = ["--model", model.file(), "--threads", threads(), "--cache-ram", 0, "--fit", "off", "--no-ui"]
-        libraries = str(peers.llama_avx2_libraries() if avx2 else program.parent)
-        with serving([program, *common, *flags.split()], {"LD_LIBRARY_PATH": libraries}) as server:
-            if f"{libraries}/libggml-cpu" not in Path(f"/proc/{server.pid}/maps").read_text():
-                raise Failure("llama-server loaded another build's CPU library")
+        with llama_server(model, flags, avx2) as server:
             # Only `single` is short enough for the first touch of the compute buffers to show.
             warm_up = 512 if "single" in workloads else 16
             for reading in bench(["--url", server.url, "--warm-up", warm_up], workloads):
@@ -82,7 +89,7 @@ def openvino(kv_tokens: int) -> Method:
 
 
 def tickwise_kl(model: peers.Model, workloads: Sequence[str]) -> Iterator[Reading]:
-    reference = peers.Model(model.size, "BF16").file()
+    reference = peers.Model(model.name, "BF16").file()
     flags = ["--text", texts.corpus(), "--chunks", KL_CHUNKS, "--reference", reference, "--threads", threads()]
     report = json.loads(output_of([peers.TICKWISE, "perplexity", model.file(), *flags, "--json"]))
     if report["chunks"] != KL_CHUNKS:
@@ -106,7 +113,7 @@ def llama_kl(model: peers.Model, workloads: Sequence[str]) -> Iterator[Reading]:
             "--kl-divergence-base",
             f"{scratch}/base",
         ]
-        output_of([*command, *flags, "--model", peers.Model(model.size, "BF16").file()])
+        output_of([*command, *flags, "--model", peers.Model(model.name, "BF16").file()])
         output = output_of([*command, *flags, "--model", model.file(), "--kl-divergence"])
     means = dict(re.findall(r"^Mean +(KLD|PPL\(Q\)) *: *(\S+)", output, re.MULTILINE))
     if len(means) != 2:

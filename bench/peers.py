@@ -12,6 +12,7 @@ FOLDER = Path(os.environ.get("BENCH_DIR") or CACHE / "bench").resolve()
 TICKWISE = Path(os.environ.get("TICKWISE_BINARY") or ROOT / "build/tickwise").resolve()
 CPUS = os.sched_getaffinity(0)
 
+PYTHON_PACKAGES = ["onnxruntime", "openvino_genai", "transformers"]
 LLAMA_PROGRAMS = ["llama-server", "llama-quantize", "llama-perplexity"]
 LLAMA_OFF = ["LLAMA_OPENSSL", "LLAMA_USE_PREBUILT_UI", "LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES"]
 AVX2_ONLY = ["-DGGML_NATIVE=OFF", *(f"-DGGML_{name}=ON" for name in ["AVX", "AVX2", "BMI2", "F16C", "FMA"])]
@@ -22,9 +23,9 @@ def run(*command: object) -> None:
 
 
 def python() -> Path:
-    """The interpreter that has OpenVINO GenAI and torch."""
+    """The interpreter that has OpenVINO GenAI, ONNX Runtime and torch."""
     venv = FOLDER / "venv"
-    if not all(any(venv.glob(f"lib/*/site-packages/{name}")) for name in ["openvino_genai", "transformers"]):
+    if not all(any(venv.glob(f"lib/*/site-packages/{name}")) for name in PYTHON_PACKAGES):
         run(ROOT / "scripts/venv.sh", venv, ROOT / "requirements/bench.txt")
     return venv / "bin/python"
 
@@ -51,24 +52,33 @@ def llama_avx2_libraries() -> Path:
     return llama_build("build-avx2", AVX2_ONLY, ["ggml-cpu"], ["libggml-cpu.so"])
 
 
+MINILM = "all-MiniLM-L6-v2"
+RANDOM = "random-"  # And a shape of random_gguf.py.
+
+
 @dataclass(frozen=True)
 class Model:
-    size: str
+    name: str
     type: str
 
     def __str__(self) -> str:
-        return f"SmolLM2-{self.size} {self.type}"
+        return f"{self.name} {self.type}"
 
     def file(self) -> Path:
-        name = f"SmolLM2-{self.size}-Instruct"
-        path = FOLDER / "models" / (f"{name}.gguf" if self.type == "BF16" else f"{name}-{self.type}.gguf")
+        stem = f"{self.name}-Instruct" if self.name.startswith("SmolLM2") else self.name
+        path = FOLDER / "models" / (f"{stem}.gguf" if self.type == "BF16" else f"{stem}-{self.type}.gguf")
         if path.exists():
             return path
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
-        if self.type == "BF16":
-            pulled = subprocess.check_output([TICKWISE, "pull", f"HuggingFaceTB/{name}"], text=True).strip()
-            run(python(), llama_source() / "convert_hf_to_gguf.py", pulled, "--outtype", "bf16", "--outfile", partial)
+        if self.name.startswith(RANDOM):
+            writer = [python(), Path(__file__).with_name("random_gguf.py"), self.name.removeprefix(RANDOM), partial]
+            run("env", f"PYTHONPATH={llama_source() / 'gguf-py'}", *writer)
+        elif self.type == "BF16" or self.name == MINILM:
+            owner = "sentence-transformers" if self.name == MINILM else "HuggingFaceTB"
+            pulled = subprocess.check_output([TICKWISE, "pull", f"{owner}/{stem}"], text=True).strip()
+            converter = llama_source() / "convert_hf_to_gguf.py"
+            run(python(), converter, pulled, "--outtype", self.type.lower(), "--outfile", partial)
         else:
-            run(llama_program("llama-quantize"), Model(self.size, "BF16").file(), partial, self.type)
+            run(llama_program("llama-quantize"), Model(self.name, "BF16").file(), partial, self.type)
         return partial.rename(path)

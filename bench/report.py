@@ -14,6 +14,7 @@ LABELS = {
     "prefill_tok_s": "prefill, tok/s",
     "decode_tok_s": "decode, tok/s",
     "output_tok_s": "output, tok/s",
+    "texts_per_s": "texts/s",
     "total_s": "total, s",
     "worst_gap_s": "worst gap, s",
     "newcomer_first_token_s": "newcomer's first token, s",

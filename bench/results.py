@@ -56,7 +56,7 @@ def read(path: Path) -> list[Record]:
 
 
 def higher_is_better(figure: str) -> bool:
-    return figure.endswith("_tok_s")
+    return figure.endswith(("_tok_s", "_per_s"))
 
 
 def advantage(figure: str, value: float, other: float) -> float:

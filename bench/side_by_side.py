@@ -20,7 +20,7 @@ import results
 from folders import ROOT
 from processes import Failure
 from results import Reading, Record
-from suites import LLAMA, OPENVINO, SUITES, Configuration
+from suites import LLAMA, ONNX, OPENVINO, SUITES, Configuration
 
 
 @dataclass
@@ -65,7 +65,12 @@ def plan(arguments: argparse.Namespace) -> list[Job]:
     """Every suite's first round comes before any second one, so a run that is stopped early has all its tables."""
     rounds = dict(arguments.suites) or {name: suite.rounds for name, suite in SUITES.items()}
     jobs = [
-        Job(name, number, configuration, peers.Model(configuration.size or arguments.size, configuration.type))
+        Job(
+            name,
+            number,
+            configuration,
+            peers.Model(configuration.model or f"SmolLM2-{arguments.size}", configuration.type),
+        )
         for number in range(1, max(rounds.values()) + 1)
         for name in rounds
         for configuration in SUITES[name].configurations
@@ -79,7 +84,7 @@ def set_up(jobs: list[Job]) -> None:
     """Nothing is built between measurements."""
     for job in jobs:
         job.model.file()
-        if job.configuration.engine == OPENVINO:
+        if job.configuration.engine in (OPENVINO, ONNX):
             peers.python()
         if job.configuration.engine == LLAMA:
             peers.llama_program("llama-server")

@@ -1,14 +1,17 @@
 """What is measured: for each suite, the named configurations and the workloads that each one runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import embeddings
 import engines
 import features
+import peers
 import scaling
 from results import OURS
 
 LLAMA = "llama.cpp"
 OPENVINO = "OpenVINO GenAI"
+ONNX = "ONNX Runtime"
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Configuration:
     workloads: list[str]
     method: engines.Method
     type: str = "Q4_K_M"
-    size: str = ""  # Of SmolLM2, where it is not the run's.
+    model: str = ""  # Where it is not the run's SmolLM2.
 
 
 @dataclass(frozen=True)
@@ -99,14 +102,41 @@ FEATURES = [
 # The smaller the model, the more everything else shows.
 GROWING = ["10× streams", "10× context", "10× prompt", "10× prompt, attention"]
 SCALING = [
-    Configuration(OURS, "--speculate off", ["64 streams"], scaling.step_shares, "Q8_0", "135M"),
-    Configuration(OURS, "--speculate off", GROWING, scaling.growth, "Q8_0", "135M"),
+    Configuration(OURS, "--speculate off", ["64 streams"], scaling.step_shares, "Q8_0", "SmolLM2-135M"),
+    Configuration(OURS, "--speculate off", GROWING, scaling.growth, "Q8_0", "SmolLM2-135M"),
+]
+
+SHAPES = [
+    replace(configuration, model=peers.RANDOM + shape)
+    for shape in ["qwen35", "qwen3moe"]
+    for configuration in [
+        ours(["single", "crowd"], engines.tickwise()),
+        *(llama(name, flags) for name in ["single", "crowd"] for flags in ["--repack", "--no-repack"]),
+    ]
+]
+
+# llama.cpp attends across a whole batch, so a small one can be the quicker.
+EMBEDDING_FLAGS = [
+    f"-np {slots} -c {256 * slots} -b {size} -ub {size}" for slots, size in [(1, 256), (4, 256), (16, 512)]
+]
+EMBEDDINGS = [
+    *(
+        Configuration(engine, name, ["embed"], method, type, peers.MINILM)
+        for type in ["F16", "Q8_0"]
+        for engine, name, method in [
+            (OURS, "default", embeddings.tickwise),
+            *((LLAMA, flags, embeddings.llama(flags)) for flags in EMBEDDING_FLAGS),
+        ]
+    ),
+    Configuration(ONNX, "F32", ["embed"], embeddings.onnx_runtime, "F16", peers.MINILM),
 ]
 
 SUITES = {
     "main": Suite("The five workloads", 3, MAIN),
     "types": Suite("Other weight types", 1, TYPES),
     "avx2": Suite("Both held to AVX2", 1, AVX2),
+    "shapes": Suite("A hybrid model and a mixture of experts", 1, SHAPES),
+    "embeddings": Suite("Embeddings", 3, EMBEDDINGS),
     "features": Suite("Speculation, the disk cache and the start", 3, FEATURES),
     "scaling": Suite("Overhead and growth", 3, SCALING),
     "kl": Suite("Error against the BF16 model, on 16,384 tokens of prose and code", 1, KL),

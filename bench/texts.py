@@ -1,5 +1,6 @@
 """English prose and code, from files that every Debian machine with Python has."""
 
+import random
 import sysconfig
 from pathlib import Path
 
@@ -16,6 +17,14 @@ def corpus() -> Path:
     path = peers.FOLDER / "corpus.txt"
     path.write_text("\n\n".join(part for pair in zip(prose, code, strict=True) for part in pair))
     return path
+
+
+def passages(count: int) -> list[str]:
+    """From 4 to 120 words each: queries, sentences and paragraphs."""
+    words = (LICENCES / "GPL-3").read_text().split()
+    chooser = random.Random(0)
+    spans = ((chooser.randrange(len(words) - 120), round(4 * 30 ** chooser.random())) for _ in range(count))
+    return [" ".join(words[start : start + length]) for start, length in spans]
 
 
 def edit_request() -> str:

@@ -20,7 +20,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(peers.Model, "file", lambda self: tmp_path / "model")
 
     def start(rounds, *configurations):
-        model = peers.Model("135M", "Q4_K_M")
+        model = peers.Model("SmolLM2-135M", "Q4_K_M")
         jobs = [side_by_side.Job("main", n + 1, each, model) for n in range(rounds) for each in configurations]
         side_by_side.run(jobs, tmp_path / "results.jsonl", repeat_all=False)
         return results.read(tmp_path / "results.jsonl")
