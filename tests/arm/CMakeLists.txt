@@ -20,7 +20,7 @@ target_compile_options(googletest PRIVATE -O0)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/src/backends/cpu/*.cpp ${root}/src/backends/reference/*.cpp
      ${root}/src/program/*.cpp ${root}/tests/unit/backends/*.cpp)
 foreach(source base/error base/files base/memory base/units base/utf8 compute/isa compute/thread_pool formats/dequantize
-               formats/q4_k_search formats/quantize)
+               formats/int4_matrix formats/q4_k_search formats/quantize formats/stored_matrix)
   list(APPEND sources ${root}/src/${source}.cpp)
 endforeach()
 add_executable(backends_test ${sources})

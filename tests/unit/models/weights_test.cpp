@@ -2,15 +2,17 @@
 
 #include <gtest/gtest.h>
 
-#include <cstring>
+#include <boost/json/serialize.hpp>
 #include <deque>
+#include <fstream>
 #include <numeric>
 #include <set>
 
+#include "backends/cpu/weights.h"
 #include "formats/quantize.h"
 #include "models/forward.h"
 #include "support/errors.h"
-#include "support/files.h"
+#include "support/model_bytes.h"
 
 namespace tickwise {
 namespace {
@@ -138,6 +140,54 @@ TEST(PackedWeights, RefusesPartsThatDoNotFit) {
   EXPECT_REFUSED(packed_matrix(files), "tensor 'm.qweight' has the shape");
   files.packing.reset();
   EXPECT_REFUSED(packed_matrix(files), "config.json names neither GPTQ nor AWQ");
+}
+
+// The kilobytes of a mapped file that are in this process's resident memory.
+int resident_kib(const std::filesystem::path& file) {
+  std::ifstream maps("/proc/self/smaps");
+  std::string word;
+  while (maps >> word && word != std::filesystem::canonical(file)) continue;
+  while (maps >> word && word != "Rss:") continue;
+  int size = 0;
+  if (!(maps >> size)) throw std::runtime_error("the file is not mapped");
+  return size;
+}
+
+TEST(PackedWeights, NoViewIsReadEarlyOrStaysResident) {
+  // 1 MiB or more for each kind of view.
+  const std::tuple<std::string, std::string, int, std::vector<int>> tensors[] = {
+      {"fused.weight", "F16", 2, {1024, 512}},    {"columns", "BF16", 2, {2, 512, 512}},
+      {"fp4_blocks", "U8", 1, {2, 2048, 16, 16}}, {"fp4_scales", "U8", 1, {2, 2048, 16}},
+      {"int4.qweight", "I32", 4, {64, 4096}},     {"int4.qzeros", "I32", 4, {4, 512}},
+      {"int4.scales", "F16", 2, {4, 4096}}};
+  json::object header;
+  std::size_t size = 0;
+  for (const auto& [name, type, value_bytes, shape] : tensors) {
+    const std::size_t first = size;
+    size += std::reduce(shape.begin(), shape.end(), value_bytes, std::multiplies());
+    header[name] = {
+        {"dtype", type}, {"shape", json::array(shape.begin(), shape.end())}, {"data_offsets", {first, size}}};
+  }
+  const std::string text = json::serialize(header);
+  const test::TempDir folder;
+  folder.write("config.json", R"({"quantization_config": {"quant_method": "gptq"}})");
+  const auto path = folder.write("model.safetensors", test::bytes_of(text.size()) + text + std::string(size, '\1'));
+
+  const ModelFiles files = open_model_files(folder.path());
+  const int after_header = resident_kib(path);
+  Weights weights(files, Quantization::None);
+  std::vector<Matrix> matrices = weights.stacked_matrices({"columns", ""}, 2, 512, 512, Lying::ColumnsFirst);
+  for (const Matrix& expert : weights.stacked_matrices({"fp4", ""}, 2, 2048, 512)) matrices.push_back(expert);
+  matrices.push_back(weights.matrix({"fused", ""}, 1024, 512));
+  matrices.push_back(weights.matrix({"int4", ""}, 4096, 512));
+  Program program;
+  for (const Matrix& matrix : matrices) {
+    for (const int first : {0, 1}) program.ops.emplace_back(Embed{matrix.slice(first, matrix.rows() / 2, 2)});
+  }
+  EXPECT_EQ(resident_kib(path), after_header);
+
+  const cpu::Weights packed(program, ThreadPool(2));
+  EXPECT_LE(resident_kib(path), 64);
 }
 
 // Tensors whose values count up from 0.
