@@ -184,9 +184,26 @@ TEST(RealModel, SmolLm2MatchesTransformers) {
   expect_match_on_every_isa(smollm2(Quantization::None), smollm2_recording("BF16"));
 }
 
+std::vector<float> less_row_means(std::vector<float> logits, std::size_t width) {
+  for (std::size_t start = 0; start < logits.size(); start += width) {
+    const std::span<float> row = std::span(logits).subspan(start, width);
+    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(width);
+    for (float& logit : row) logit -= static_cast<float>(mean);
+  }
+  return logits;
+}
+
+// GPT-2's logits lie some 25 standard deviations below zero. An F16 cache moves that offset by more than the bound,
+// in transformers too, and no probability depends on it.
 TEST(RealModel, Gpt2MatchesTransformers) {
-  expect_match_on_every_isa(program_of(test::test_data("gpt2")),
-                            test::read_recording(test::fixture("gpt2_logits.safetensors")));
+  const Program program = program_of(test::test_data("gpt2"));
+  Recording recording = test::read_recording(test::fixture("gpt2_logits.safetensors"));
+  const std::size_t width = recording.columns.size();
+  recording.logits = less_row_means(recording.logits, width);
+  for (const Isa isa : available_isas()) {
+    EXPECT_LT(error_of(less_row_means(logits_for(recording, program, isa), width), recording), kF16Cache)
+        << isa_name(isa);
+  }
 }
 
 TEST(RealModel, SmolLm2QuantisedAtLoadMatchesTransformersOnTheSameRoundedWeights) {
