@@ -140,7 +140,8 @@ def suite_blocks(title: str, records: list[Record]) -> list[str]:
 
 
 def markdown(records: list[Record], chart: str | None) -> str:
-    contexts = "; ".join(dict.fromkeys(record.context for record in records))
+    timed = [record for record in records if record.suite != "kl"]
+    contexts = "; ".join(dict.fromkeys(record.context for record in timed or records))
     blocks = [f"{contexts}. A cell is the median of n rounds, with their range; a bare number is one round."]
     if chart:
         blocks.append(f"![Each engine against the best peer, for each figure of the first table]({chart})")
