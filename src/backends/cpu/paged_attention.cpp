@@ -79,6 +79,14 @@ void PagedAttention::attend(const Attention& op, Rows query, Rows output) {
   fold(op, own_readers_, query, output);
 }
 
+KvPages PagedAttention::first_pages(const Task& task, int state) const {
+  const Reader& reader = *task.reader;
+  const RowPlace& place = rows_[order_[reader.first]];
+  const int window = program_.states[state].window;
+  const int first = std::max(reader.begin, window > 0 ? place.position + 1 - window : 0) / kPageTokens;
+  return {kv_.head(state, task.kv_head).pool, place.pages + first, divide_up(reader.end, kPageTokens) - first};
+}
+
 void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output) {
   const KvState& state = program_.states[op.state];
   const int heads = heads_of(program_, op.query, op.state);
@@ -109,6 +117,7 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
       rows[i] = {query[row] + head * state.head_size, output[row] + head * state.head_size,
                  softmax_states_.as<SoftmaxState>() + head * rows_.size() + row,
                  state.window > 0 ? std::max(0, row_end - state.window) : 0, row_end};
+      if (!op.sinks.empty()) rows[i].sink = op.sinks[head];
       begin = std::min(begin, rows[i].begin);
       end = std::max(end, row_end);
     }
@@ -121,6 +130,8 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
         .end = std::min(end, reader.end),
         .scale = op.scale,
         .scratch = scratch_.as<AttentionScratch>() + thread,
+        .softcap = op.softcap,
+        .next = index + 1 < std::ssize(tasks_) ? first_pages(tasks_[index + 1], op.state) : KvPages{},
     });
   });
 }
