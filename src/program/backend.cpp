@@ -10,13 +10,19 @@ void check_batch(const Batch& batch, const BackendOptions& options, const Progra
   };
   const int vocabulary = program.vocabulary();
   const std::optional<int> positions = program.position_limit();
+  const bool encoder = program.is_encoder();
   std::int64_t tokens = 0;
   std::int64_t logit_rows = 0;
   for (const Segment& segment : batch) {
     const std::int64_t count = std::ssize(segment.tokens);
     require(count > 0 && segment.first_position >= 0, "an empty segment or a negative position");
     require(segment.logit_rows >= 0 && segment.logit_rows <= count, "more logit rows than tokens in a segment");
-    require(segment.first_position + count <= std::ssize(segment.pages) * kPageTokens, "a position past its pages");
+    if (encoder) {
+      require(segment.first_position == 0, "a part of an encoder's input");
+    } else {
+      require(segment.first_position + count <= std::ssize(segment.pages) * kPageTokens, "a position past its pages");
+      require(!segment.leading_rows, "leading rows, which only an encoder returns");
+    }
     require(!positions || segment.first_position + count <= *positions, "a position that the model has not learned");
     for (const PageId page : segment.pages) require(page >= 0 && page < options.pages, "a page outside the pool");
     for (const Token token : segment.tokens)

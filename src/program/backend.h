@@ -4,24 +4,18 @@
 #include <cstdint>
 #include <span>
 
+#include "program/backend_options.h"
 #include "program/batch.h"
 #include "program/profile.h"
-#include "tickwise/options.h"
 
 namespace tickwise {
-
-struct BackendOptions {
-  int pages = 0;
-  int max_tokens = 0;      // In one batch.
-  int max_logit_rows = 0;  // In one batch.
-  KvType kv_type = KvType::F16;
-};
 
 // The most that a back end keeps resident, in bytes.
 struct BackendFootprint {
   std::uint64_t weights = 0;
-  std::uint64_t per_page = 0;
+  std::uint64_t per_page = 0;  // 0 for an encoder, and where no layer lives in the shared pages.
   std::uint64_t scratch = 0;
+  std::uint64_t per_state_slot = 0;
 };
 
 // What the device can do at best, on all of the back end's threads.
@@ -33,13 +27,13 @@ struct Peaks {
 // Throws Status::Unknown for a batch that would take a back end outside its memory.
 void check_batch(const Batch& batch, const BackendOptions& options, const Program& program);
 
-// Runs one Program, and owns its weights and its KV pages. One thread at a time calls it.
+// Runs one Program, and owns its weights, KV pages and state slots. One thread at a time calls it.
 // A row's logits depend only on its sequence's tokens: not on the batch, the chunking, the page ids or the threads.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Returns [logit rows in batch order, vocabulary], which the caller may change, valid until the next run.
+  // Returns [logit rows in batch order, output_width()], which the caller may change, valid until the next run.
   virtual std::span<float> run(const Batch& batch) = 0;
 
   // Of the last run.
@@ -53,6 +47,14 @@ class Backend {
   virtual void read_page(PageId page, std::span<std::byte> bytes) const = 0;
   virtual void write_page(PageId page, std::span<const std::byte> bytes) = 0;
   virtual void copy_page(PageId from, PageId to) = 0;
+
+  // A sequence's state after its first `position` tokens, as opaque bytes that suit the same back ends as pages do, if
+  // the same layers have rings. The size stops growing once `position` is past the windows.
+  // The slot that is read must be able to resume at `position`. Afterwards both slots resume there and nowhere else.
+  virtual std::size_t state_bytes(int position) const = 0;
+  virtual void read_state(StateSlot slot, int position, std::span<std::byte> bytes) = 0;
+  virtual void write_state(StateSlot slot, int position, std::span<const std::byte> bytes) = 0;
+  virtual void copy_state(StateSlot from, StateSlot to, int position) = 0;
 };
 
 }  // namespace tickwise

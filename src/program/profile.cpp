@@ -19,10 +19,8 @@ void add_lookup(const Matrix& table, double rows, OpWork& work) {
 
 }  // namespace
 
-Profiler::Profiler(const Program& program, int pages, std::size_t page_bytes)
-    : program_(program),
-      bytes_per_kv_value_(static_cast<double>(page_bytes) / kPageTokens / cost_of(program).kv_values_per_token),
-      last_count_(pages) {
+Profiler::Profiler(const Program& program, const BackendOptions& options, std::vector<std::size_t> page_bytes)
+    : program_(program), options_(options), page_bytes_(std::move(page_bytes)), last_count_(options.pages) {
   reaches_.reserve(program.states.size());
 }
 
@@ -58,9 +56,18 @@ void Profiler::finished(const Op& op, std::span<const int> expert_rows) {
       for (const Linear* linear : {&gate, &up, &down}) add_product(linear->weight, expert_rows[id], work);
     }
   } else if (const auto* attention = std::get_if<Attention>(&op)) {
-    const Reach& seen = reach(program_.states[attention->state].window);
+    const Reach& seen = reach(program_.states[attention->state]);
     work.operations += 4 * seen.attended * program_.slot_widths[attention->query];
     work.bytes += seen.positions * position_bytes(attention->state);
+  } else if (const auto* bidirectional = std::get_if<BidirectionalAttention>(&op)) {
+    for (const Segment& segment : *batch_)
+      work.operations +=
+          4.0 * segment.tokens.size() * segment.tokens.size() * program_.slot_widths[bidirectional->query];
+  } else if (const auto* delta = std::get_if<GatedDelta>(&op)) {
+    work.operations += rows_ * delta->operations();
+    work.bytes += sizeof(float) * (2.0 * batch_->size() * delta->state_values() + delta->convolution.size());
+  } else if (const auto* gate = std::get_if<Gate>(&op)) {
+    work.operations += 2 * rows_ * program_.slot_widths[gate->input];
   } else if (std::holds_alternative<KeepLogitRows>(op)) {
     only_logit_rows_ = true;
     reaches_.clear();
@@ -69,19 +76,21 @@ void Profiler::finished(const Op& op, std::span<const int> expert_rows) {
   }
 }
 
-const Profiler::Reach& Profiler::reach(int window) {
+const Profiler::Reach& Profiler::reach(const KvState& state) {
+  const int window = state.window;
   if (const auto known = std::ranges::find(reaches_, window, &Reach::window); known != reaches_.end()) return *known;
   Reach& seen = reaches_.emplace_back(Reach{.window = window});
   ++count_;
+  const bool shares_pages = ring_pages(state, options_) == 0;
   for (const Segment& segment : *batch_) {
-    const int end = segment.first_position + static_cast<int>(segment.tokens.size());
+    const int end = segment.end_position();
     const int first = only_logit_rows_ ? end - segment.logit_rows : segment.first_position;
     if (first == end) continue;
     const auto begin_for = [window](int position) { return window > 0 ? std::max(0, position + 1 - window) : 0; };
     for (int position = first; position < end; ++position) seen.attended += position + 1 - begin_for(position);
     const int begin = begin_for(first);
     for (int page = begin / kPageTokens; page * kPageTokens < end; ++page) {
-      if (std::exchange(last_count_[segment.pages[page]], count_) == count_) continue;
+      if (shares_pages && std::exchange(last_count_[segment.pages[page]], count_) == count_) continue;
       seen.positions += std::min(end, (page + 1) * kPageTokens) - std::max(begin, page * kPageTokens);
     }
   }
@@ -89,7 +98,7 @@ const Profiler::Reach& Profiler::reach(int window) {
 }
 
 double Profiler::position_bytes(int state) const {
-  return 2 * bytes_per_kv_value_ * program_.states[state].kv_heads * program_.states[state].head_size;
+  return static_cast<double>(page_bytes_[state]) / kPageTokens;
 }
 
 }  // namespace tickwise

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "program/backend_options.h"
 #include "program/batch.h"
 #include "program/program.h"
 
@@ -15,7 +16,7 @@ namespace tickwise {
 struct OpWork {
   double seconds = 0;
   double operations = 0;  // A multiply-add is two.
-  double bytes = 0;       // The least that must cross the memory bus: weights and KV pages, each once.
+  double bytes = 0;       // The least that must cross the memory bus: weights and KV pages once, recurrent state twice.
 };
 
 // One run's work for each kind of op, by its index in Op.
@@ -24,8 +25,8 @@ using Profile = std::array<OpWork, std::variant_size_v<Op>>;
 // Times a back end's ops and counts their work. It allocates only when it is made.
 class Profiler {
  public:
-  // `page_bytes` is what one page takes over all states.
-  Profiler(const Program& program, int pages, std::size_t page_bytes);
+  // `page_bytes` has one page's size for each of the program's states.
+  Profiler(const Program& program, const BackendOptions& options, std::vector<std::size_t> page_bytes);
 
   // `batch` stays valid through the run.
   void start(const Batch& batch);
@@ -42,11 +43,12 @@ class Profiler {
     double positions = 0;  // Distinct ones.
   };
 
-  const Reach& reach(int window);
+  const Reach& reach(const KvState& state);
   double position_bytes(int state) const;
 
   const Program& program_;
-  double bytes_per_kv_value_;
+  BackendOptions options_;
+  std::vector<std::size_t> page_bytes_;
   const Batch* batch_ = nullptr;
   bool only_logit_rows_ = false;
   double rows_ = 0;

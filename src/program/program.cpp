@@ -47,13 +47,46 @@ std::int64_t vector_values_of(const Op& op) {
     if (rope->write) values += values_of(rope->write->key_norm) + values_of(rope->write->value_norm);
   } else if (const auto* attention = std::get_if<Attention>(&op)) {
     values += std::ssize(attention->sinks);
+  } else if (const auto* embed = std::get_if<Embed>(&op)) {
+    values += std::ssize(embed->token_types);
+  } else if (const auto* delta = std::get_if<GatedDelta>(&op)) {
+    values += std::ssize(delta->convolution) + std::ssize(delta->decay_rate) + std::ssize(delta->decay_bias);
   } else if (const auto* mixture = std::get_if<Experts>(&op)) {
     values += values_of(mixture->router_norm) + std::ssize(mixture->scales);
   }
   return values;
 }
 
+template <class Kind>
+bool has_op(const Program& program) {
+  return std::ranges::any_of(program.ops, [](const Op& op) { return std::holds_alternative<Kind>(op); });
+}
+
 }  // namespace
+
+std::span<const float> Embed::type_row(bool second_text) const {
+  const std::size_t width = table.columns();
+  if (token_types.empty()) return {};
+  return std::span(token_types).subspan(second_text && token_types.size() > width ? width : 0, width);
+}
+
+int Program::vocabulary() const {
+  if (const auto* logits = std::get_if<Logits>(&ops.back())) return logits->linear.weight.rows();
+  return std::get<Embed>(ops.front()).table.rows();
+}
+
+int Program::output_width() const {
+  const auto* output = std::get_if<Output>(&ops.back());
+  return output != nullptr ? slot_widths[output->input] : vocabulary();
+}
+
+bool Program::is_encoder() const {
+  return has_op<BidirectionalAttention>(*this);
+}
+
+bool Program::is_recurrent() const {
+  return has_op<GatedDelta>(*this);
+}
 
 std::optional<int> Program::position_limit() const {
   std::optional<int> limit;
@@ -113,6 +146,11 @@ ProgramCost cost_of(const Program& program) {
       expert_bytes += bytes;
     } else if (const auto* attention = std::get_if<Attention>(&op)) {
       cost.operations_per_attended += 4 * program.slot_widths[attention->query];
+    } else if (const auto* bidirectional = std::get_if<BidirectionalAttention>(&op)) {
+      cost.operations_per_attended += 4 * program.slot_widths[bidirectional->query];
+    } else if (const auto* delta = std::get_if<GatedDelta>(&op)) {
+      *operations += delta->operations();
+      cost.recurrent_bytes += std::int64_t{sizeof(float)} * delta->state_values();
     } else if (std::holds_alternative<KeepLogitRows>(op)) {
       operations = &cost.operations_per_logit_row;
     }

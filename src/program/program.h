@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -38,19 +39,23 @@ struct Rope {
   float scale = 1;                 // Multiplies cos and sin (YaRN, LongRoPE).
 };
 
-// The state that an attention layer keeps in each page. Several Attention ops may read one.
+// The state that an attention layer keeps of each position. Several Attention ops may read one.
 struct KvState {
   int kv_heads = 0;
   int head_size = 0;  // A multiple of 16, at most 512.
   int window = 0;     // A query sees this many positions, its own included. 0 is all of them.
 };
 
-// output = table[token] * scale + positions[position]. It comes before KeepLogitRows.
+// output = table[token] * scale + positions[position] + token_types[type]. It comes before KeepLogitRows.
 struct Embed {
   Matrix table;
   Slot output = 0;
   float scale = 1;
-  std::optional<Matrix> positions;  // Its rows limit the context.
+  std::optional<Matrix> positions;  // Its rows limit the context. Positions that start at an offset are a slice.
+  std::vector<float> token_types;   // Empty, or [types, width]. A type past the last takes the last.
+
+  // The row of token_types for a token of the first text or of the second. Empty where there are none.
+  std::span<const float> type_row(bool second_text) const;
 };
 
 // For each target, output = linear(norm(input)). No output is the input.
@@ -101,6 +106,69 @@ struct Attention {
   std::vector<float> sinks;  // Empty, or for each query head a logit that joins the softmax and has no value.
 };
 
+// An encoder's softmax(scale * q . k) v: each token sees all of its segment, and nothing is cached.
+// The four slots have one width, and the output is none of the others. It comes before KeepLogitRows.
+struct BidirectionalAttention {
+  Slot query = 0;
+  Slot key = 0;
+  Slot value = 0;
+  Slot output = 0;
+  int head_size = 0;  // A multiple of 16, at most 512.
+  float scale = 1;
+};
+
+// A recurrent layer, as in Qwen3.5. It comes before KeepLogitRows. For each token:
+//   q, k, v = silu(causal convolution of `input`, each channel by itself)
+//   q, k = each head over sqrt(its sum of squares + kUnitEpsilon), and q also over sqrt(key_size)
+// Then each value head updates its state S [key_size, value_size], which is zeros at position 0:
+//   S *= exp(decay_rate * softplus(decay + decay_bias))
+//   S += k (sigmoid(strength) * (v - k S))
+//   output = norm(q S) * silu(gate)
+struct GatedDelta {
+  // The key head of value head h: h / (value_heads / key_heads) (transformers), or h % key_heads (GGUF).
+  enum class Sharing { Grouped, Tiled };
+  static constexpr float kUnitEpsilon = 1e-6F;
+  Slot input = 0;     // channels() wide: all of q, all of k, all of v.
+  Slot gate = 0;      // value_heads * value_size wide.
+  Slot strength = 0;  // value_heads wide.
+  Slot decay = 0;     // value_heads wide.
+  Slot output = 0;    // As wide as `gate`, and none of the others.
+  int key_heads = 0;
+  int value_heads = 0;  // A multiple of key_heads.
+  int key_size = 0;     // Both sizes are multiples of 16, at most 256.
+  int value_size = 0;
+  Sharing sharing = Sharing::Grouped;
+  int taps = 0;                    // From 1 to 8.
+  std::vector<float> convolution;  // [channels(), taps]. The last tap meets the token itself.
+  std::vector<float> decay_rate;   // For each value head, -exp(A_log).
+  std::vector<float> decay_bias;   // For each value head.
+  Norm norm;                       // Over one value head.
+
+  int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
+  int key_head_of(int head) const {
+    return sharing == Sharing::Grouped ? head / (value_heads / key_heads) : head % key_heads;
+  }
+  int state_values() const { return value_heads * key_size * value_size; }
+  // For one token. A state value is decayed, and has three multiply-adds.
+  std::int64_t operations() const { return std::int64_t{7} * state_values() + std::int64_t{2} * taps * channels(); }
+};
+
+// Deals the input's runs of `run` values to two other slots in turn, each half as wide.
+struct Deinterleave {
+  Slot input = 0;
+  int run = 0;
+  Slot even = 0;
+  Slot odd = 0;
+};
+
+// output = input * sigmoid(gate). The gate is as wide as the input, or one value. The output may be the input.
+struct Gate {
+  Slot input = 0;
+  Slot gate = 0;
+  Slot output = 0;
+  bool accumulate = false;
+};
+
 // As many of a slot's values as its reader needs, from `first` on.
 struct Columns {
   Slot slot = 0;
@@ -142,7 +210,7 @@ struct Experts {
 };
 
 // Drops the rows that need no logits from these slots and from the rest of the pass.
-// It follows the last cache write, after which nothing reads those rows.
+// It follows the last op that reads or keeps other rows than its own, after which nothing reads those rows.
 struct KeepLogitRows {
   std::vector<Slot> slots;
 };
@@ -155,7 +223,13 @@ struct Logits {
   float softcap = 0;  // As in Attention.
 };
 
-using Op = std::variant<Embed, Project, Normalize, RopeAndCache, Attention, Mlp, Experts, KeepLogitRows, Logits>;
+// The last op in place of Logits, after a KeepLogitRows: the pass returns this slot's rows, for pooling.
+struct Output {
+  Slot input = 0;
+};
+
+using Op = std::variant<Embed, Project, Normalize, RopeAndCache, Attention, Mlp, Experts, KeepLogitRows, Logits,
+                        BidirectionalAttention, GatedDelta, Deinterleave, Gate, Output>;
 
 struct Program {
   std::vector<int> slot_widths;
@@ -163,7 +237,14 @@ struct Program {
   std::vector<KvState> states;
   std::vector<Op> ops;
 
-  int vocabulary() const { return std::get<Logits>(ops.back()).linear.weight.rows(); }
+  // The rows of Logits, or without it those of Embed's table.
+  int vocabulary() const;
+  // Of a row that the pass returns.
+  int output_width() const;
+  // It has BidirectionalAttention, so a segment is a whole input, and there are no states.
+  bool is_encoder() const;
+  // It has GatedDelta, so a sequence needs a state slot.
+  bool is_recurrent() const;
   // The longest sequence that learned positions allow. Absent where there are none.
   std::optional<int> position_limit() const;
 };
@@ -192,10 +273,11 @@ std::vector<const Matrix*> distinct_matrices(const Program& program);
 struct ProgramCost {
   std::int64_t parameters = 0;                // Of distinct matrices, norms, biases, sinks and experts' scales.
   std::int64_t weight_bytes = 0;              // That one token reads: no lookup tables, and only its own experts.
-  std::int64_t operations_per_token = 0;      // Of the products that every token goes through.
+  std::int64_t operations_per_token = 0;      // Of the products and recurrences that every token goes through.
   std::int64_t operations_per_logit_row = 0;  // Of the products after KeepLogitRows.
   std::int64_t operations_per_attended = 0;   // For one token that attends to one position, over all layers.
   std::int64_t kv_values_per_token = 0;
+  std::int64_t recurrent_bytes = 0;    // Of one sequence's recurrent state. Each of its segments reads and writes them.
   std::int64_t idle_expert_bytes = 0;  // Of the experts that one token does not go to.
   double active_expert_share = 0;      // Active experts over all experts.
 

@@ -4,6 +4,7 @@
 
 #include "base/ids.h"
 #include "base/memory.h"
+#include "program/batch.h"
 
 namespace tickwise::cpu {
 
@@ -26,6 +27,7 @@ struct RowPlace {
   int position = 0;
   const PageId* pages = nullptr;  // The same pointer for all rows of a segment.
   int segment = 0;
+  StateSlot state_slot = kNoStateSlot;
 };
 
 }  // namespace tickwise::cpu

@@ -95,7 +95,8 @@ void CacheWriter::rotate(int index, int row, float* head) const {
 
 // Works on copies, because the key and the value may come from one slot.
 void CacheWriter::write(const RopeAndCache& op, std::span<const Rows> slots, int kv_head, Run run) const {
-  const KvHead head = kv_.head(op.state, kv_head);
+  const KvHead head = kv_.head(op.state, kv_head, rows_[run.first_row].state_slot);
+  const PageId* pages = kv_.pages(op.state, rows_[run.first_row]);
   const auto stage = [&](Slot slot, const std::optional<Norm>& norm, int row, float* staged) {
     const float* values = slots[slot][row] + kv_head * head.head_size;
     if (norm) return kernels_.normalize(norm_task(*norm, head.head_size), values, staged);
@@ -108,7 +109,7 @@ void CacheWriter::write(const RopeAndCache& op, std::span<const Rows> slots, int
     stage(op.write->value, op.write->value_norm, row, value);
     if (op.rope) rotate(*op.rope, row, key);
     const RowPlace& place = rows_[row];
-    kv_kernels_.write(head, place.pages[place.position / kPageTokens], place.position % kPageTokens, key, value);
+    kv_kernels_.write(head, pages[place.position / kPageTokens], place.position % kPageTokens, key, value);
   }
 }
 

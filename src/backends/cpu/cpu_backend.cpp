@@ -1,12 +1,15 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "backends/cpu/cache_writer.h"
+#include "backends/cpu/encoder_attention.h"
 #include "backends/cpu/norm_task.h"
 #include "backends/cpu/paged_attention.h"
 #include "backends/cpu/peaks.h"
+#include "backends/cpu/recurrent_layers.h"
 #include "backends/cpu/routed_experts.h"
 #include "backends/cpu/weights.h"
 
@@ -34,7 +37,7 @@ std::size_t activation_bytes(const Program& program, const BackendOptions& optio
 }
 
 std::size_t logit_bytes(const Program& program, const BackendOptions& options) {
-  return sizeof(float) * options.max_logit_rows * program.vocabulary();
+  return sizeof(float) * options.max_logit_rows * program.output_width();
 }
 
 Combine add_if(bool accumulate) {
@@ -53,14 +56,20 @@ class CpuBackend final : public Backend {
         kernels_(kernels_for(isa)),
         pool_(pool),
         weights_(program_, pool),
-        kv_(program_, options.kv_type, options.pages),
+        states_(program_, options, KvPool::state_page_bytes(program_, options.kv_type),
+                [this](const GatedDelta& op, const Segment& segment) {
+                  recurrent_.run(op, {&segment, 1}, slots_);
+                }),
+        kv_(program_, options.kv_type, options.pages, &states_),
         products_(program_, options.max_tokens, kernels_, pool),
         experts_(program_, options.max_tokens, weights_, kernels_, products_, pool),
         cache_writer_(program_, options, kv_, kernels_, pool),
         attention_(program_, options, kv_, kernels_, pool),
+        encoder_attention_(program_, options.max_tokens, kernels_, pool),
+        recurrent_(program_, states_, kernels_, pool),
         activations_(activation_bytes(program_, options)),
         logits_(logit_bytes(program_, options)),
-        profiler_(program_, options.pages, kv_.page_bytes()) {
+        profiler_(program_, options, KvPool::state_page_bytes(program_, options.kv_type)) {
     auto* next = activations_.as<float>();
     for (const int width : activation_widths(program_)) {
       slots_.push_back({next, stride_for(width)});
@@ -70,6 +79,7 @@ class CpuBackend final : public Backend {
 
   std::span<float> run(const Batch& batch) override {
     check_batch(batch, options_, program_);
+    states_.check(batch);
     place_rows(batch);
     profiler_.start(batch);
     for (const Op& op : program_.ops) {
@@ -77,7 +87,8 @@ class CpuBackend final : public Backend {
       std::visit([this](const auto& typed) { execute(typed); }, op);
       profiler_.finished(op, experts_.expert_rows());
     }
-    return {logits_.as<float>(), rows_.size() * program_.vocabulary()};
+    states_.advance(batch);
+    return {logits_.as<float>(), rows_.size() * program_.output_width()};
   }
 
   const Profile& profile() const override { return profiler_.profile(); }
@@ -93,29 +104,40 @@ class CpuBackend final : public Backend {
   }
   void copy_page(PageId from, PageId to) override { write_page(to, kv_.page(from)); }
 
+  std::size_t state_bytes(int position) const override { return states_.state_bytes(position); }
+  void read_state(StateSlot slot, int position, std::span<std::byte> bytes) override {
+    states_.read(slot, position, bytes);
+  }
+  void write_state(StateSlot slot, int position, std::span<const std::byte> bytes) override {
+    states_.write(slot, position, bytes);
+  }
+  void copy_state(StateSlot from, StateSlot to, int position) override { states_.copy(from, to, position); }
+
  private:
   int row_count() const { return static_cast<int>(rows_.size()); }
 
   void place_rows(const Batch& batch) {
+    batch_ = &batch;
     rows_.clear();
-    tokens_.clear();
     logit_rows_.clear();
     written_pages_.clear();
     for (int index = 0; index < std::ssize(batch); ++index) {
       const Segment& segment = batch[index];
       const auto count = static_cast<int>(segment.tokens.size());
       for (int i = 0; i < count; ++i) {
-        if (i >= count - segment.logit_rows) logit_rows_.push_back(row_count());
-        rows_.push_back({segment.first_position + i, segment.pages.data(), index});
-        tokens_.push_back(segment.tokens[i]);
-        written_pages_.push_back(segment.pages[rows_.back().position / kPageTokens]);
+        const int logit_row = i - segment.first_logit_row();
+        if (logit_row >= 0 && logit_row < segment.logit_rows) logit_rows_.push_back(row_count());
+        rows_.push_back({segment.first_position + i, segment.pages.data(), index, segment.state_slot});
+        if (kv_.page_bytes() > 0) written_pages_.push_back(segment.pages[rows_.back().position / kPageTokens]);
       }
+      kv_.extend_rings(segment.end_position());
     }
     kv_.make_resident(written_pages_, pool_);
     set_rows();
   }
 
   void set_rows() {
+    if (program_.states.empty()) return;
     cache_writer_.set_rows(rows_);
     attention_.set_rows(rows_);
   }
@@ -127,10 +149,17 @@ class CpuBackend final : public Backend {
     pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
       float* output = slots_[op.output][row];
       float* position = slots_.back()[row];
-      table.read_row(tokens_[row], {output, width});
-      if (positions != nullptr) positions->read_row(rows_[row].position, {position, width});
-      const WeightedRow terms[] = {{output, op.scale}, {position, 1}};
-      kernels_.sum_rows(terms, positions != nullptr ? 2 : 1, table.columns(), false, output);
+      const Segment& segment = (*batch_)[rows_[row].segment];
+      const int index = rows_[row].position - segment.first_position;
+      table.read_row(segment.tokens[index], {output, width});
+      WeightedRow terms[3] = {{output, op.scale}};
+      int count = 1;
+      if (positions != nullptr) {
+        positions->read_row(rows_[row].position, {position, width});
+        terms[count++] = {position, 1};
+      }
+      if (!op.token_types.empty()) terms[count++] = {op.type_row(segment.in_second_text(index)).data(), 1};
+      kernels_.sum_rows(terms, count, table.columns(), false, output);
     });
   }
 
@@ -157,6 +186,33 @@ class CpuBackend final : public Backend {
   void execute(const RopeAndCache& op) { cache_writer_.run(op, slots_); }
 
   void execute(const Attention& op) { attention_.attend(op, slots_[op.query], slots_[op.output]); }
+
+  void execute(const BidirectionalAttention& op) { encoder_attention_.run(op, *batch_, slots_); }
+
+  void execute(const GatedDelta& op) { recurrent_.run(op, *batch_, slots_); }
+
+  void execute(const Deinterleave& op) {
+    pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
+      for (int first = 0; first < program_.slot_widths[op.even]; first += op.run) {
+        const float* pair = slots_[op.input][row] + 2 * first;
+        std::copy_n(pair, op.run, slots_[op.even][row] + first);
+        std::copy_n(pair + op.run, op.run, slots_[op.odd][row] + first);
+      }
+    });
+  }
+
+  void execute(const Gate& op) {
+    const int width = program_.slot_widths[op.input];
+    pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
+      const float* input = slots_[op.input][row];
+      const float* gates = slots_[op.gate][row];
+      float* output = slots_[op.output][row];
+      if (program_.slot_widths[op.gate] > 1)
+        return kernels_.gate_by_sigmoid(input, gates, width, op.accumulate, output);
+      const WeightedRow term = {input, 1 / (1 + std::exp(-gates[0]))};
+      kernels_.sum_rows(&term, 1, width, op.accumulate, output);
+    });
+  }
 
   void execute(const Mlp& op) {
     const Rows hidden = slots_.back();
@@ -196,23 +252,33 @@ class CpuBackend final : public Backend {
     products_.run(slots_[op.input], row_count(), &op.norm, {&product, 1});
   }
 
+  void execute(const Output& op) {
+    const std::size_t width = program_.output_width();
+    pool_.parallel_for(row_count(), [&](int row, int /*thread*/) {
+      std::copy_n(slots_[op.input][row], width, logits_.as<float>() + row * width);
+    });
+  }
+
   const Program program_;
   const BackendOptions options_;
   const Kernels kernels_;
   ThreadPool& pool_;
   const Weights weights_;
+  StateSlots states_;
   KvPool kv_;
   Products products_;
   RoutedExperts experts_;
   CacheWriter cache_writer_;
   PagedAttention attention_;
+  EncoderAttention encoder_attention_;
+  RecurrentLayers recurrent_;
   Buffer activations_;
   Buffer logits_;
   Profiler profiler_;
   std::vector<Rows> slots_;
   // Of the batch that is running.
+  const Batch* batch_ = nullptr;
   std::vector<RowPlace> rows_;
-  std::vector<Token> tokens_;
   std::vector<int> logit_rows_;
   std::vector<PageId> written_pages_;
   std::vector<Product> targets_;
@@ -226,14 +292,19 @@ std::unique_ptr<Backend> make_cpu_backend(Program program, const BackendOptions&
 }
 
 BackendFootprint cpu_footprint(const Program& program, const BackendOptions& options, int threads) {
+  const StateSlots states =
+      StateSlots::layout_only(program, options, cpu::KvPool::state_page_bytes(program, options.kv_type));
   return {
       .weights = cpu::Weights::bytes_for(program),
-      .per_page = cpu::KvPool(program, options.kv_type, 0).page_stride(),
+      .per_page = cpu::KvPool(program, options.kv_type, 0, &states).page_stride(),
       .scratch = cpu::activation_bytes(program, options) + cpu::logit_bytes(program, options) +
                  cpu::EncodedRows::bytes_for(program, options.max_tokens, threads) +
                  cpu::RoutedExperts::scratch_bytes(program, options.max_tokens) +
                  cpu::CacheWriter::scratch_bytes(program, options.max_tokens) +
-                 cpu::PagedAttention::scratch_bytes(program, options.max_tokens, threads),
+                 cpu::PagedAttention::scratch_bytes(program, options.max_tokens, threads) +
+                 cpu::EncoderAttention::scratch_bytes(program, options.max_tokens, threads) +
+                 cpu::RecurrentLayers::scratch_bytes(program, threads),
+      .per_state_slot = states.slot_bytes(),
   };
 }
 

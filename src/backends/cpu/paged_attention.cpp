@@ -75,7 +75,8 @@ void PagedAttention::find_readers() {
 }
 
 void PagedAttention::attend(const Attention& op, Rows query, Rows output) {
-  fold(op, shared_readers_, query, output);
+  // No two sequences share a ring.
+  if (!kv_.has_ring(op.state)) fold(op, shared_readers_, query, output);
   fold(op, own_readers_, query, output);
 }
 
@@ -83,8 +84,9 @@ KvPages PagedAttention::first_pages(const Task& task, int state) const {
   const Reader& reader = *task.reader;
   const RowPlace& place = rows_[order_[reader.first]];
   const int window = program_.states[state].window;
-  const int first = std::max(reader.begin, window > 0 ? place.position + 1 - window : 0) / kPageTokens;
-  return {kv_.head(state, task.kv_head).pool, place.pages + first, divide_up(reader.end, kPageTokens) - first};
+  const int first = std::max(begin_of(reader, state), window > 0 ? place.position + 1 - window : 0) / kPageTokens;
+  return {kv_.head(state, task.kv_head, place.state_slot).pool, kv_.pages(state, place) + first,
+          divide_up(reader.end, kPageTokens) - first};
 }
 
 void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output) {
@@ -121,12 +123,13 @@ void PagedAttention::fold(const Attention& op, std::span<const Reader> readers, 
       begin = std::min(begin, rows[i].begin);
       end = std::max(end, row_end);
     }
+    const RowPlace& place = rows_[order_[reader.first]];
     kv_kernels_.attend({
-        .head = kv_.head(op.state, task.kv_head),
-        .pages = rows_[order_[reader.first]].pages,
+        .head = kv_.head(op.state, task.kv_head, place.state_slot),
+        .pages = kv_.pages(op.state, place),
         .rows = rows,
         .row_count = task.heads,
-        .begin = std::max(begin, reader.begin),
+        .begin = std::max(begin, begin_of(reader, op.state)),
         .end = std::min(end, reader.end),
         .scale = op.scale,
         .scratch = scratch_.as<AttentionScratch>() + thread,

@@ -41,6 +41,7 @@ class PagedAttention {
   };
 
   void find_readers();
+  int begin_of(const Reader& reader, int state) const { return kv_.has_ring(state) ? 0 : reader.begin; }
   KvPages first_pages(const Task& task, int state) const;
   void fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output);
 

@@ -53,6 +53,10 @@ void rotate(std::span<float> heads, std::size_t head_size, const Rope& rope, int
   }
 }
 
+float sigmoid(float value) {
+  return 1 / (1 + std::exp(-value));
+}
+
 float activate(const Activation& activation, float gate, float up) {
   if (activation.kind == Activation::Kind::Silu) return gate / (1 + std::exp(-gate)) * up;
   if (activation.kind == Activation::Kind::Gelu) return gate * std::erfc(-gate / std::numbers::sqrt2_v<float>) / 2 * up;

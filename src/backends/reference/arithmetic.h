@@ -37,6 +37,8 @@ void normalise(std::span<float> values, std::size_t size, const std::optional<No
 
 void rotate(std::span<float> heads, std::size_t head_size, const Rope& rope, int position);
 
+float sigmoid(float value);
+
 float activate(const Activation& activation, float gate, float up);
 
 // Rounds one token's input as a product with quantised weights does: in each of the type's blocks, to the nearest

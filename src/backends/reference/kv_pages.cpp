@@ -24,26 +24,45 @@ std::size_t head_bytes(KvType type, const KvState& state) {
   return row_bytes(row_type(type), padded_size(type, state.head_size));
 }
 
-}  // namespace
-
-KvPages::KvPages(std::vector<KvState> states, KvType type, int pages)
-    : states_(std::move(states)), type_(type), page_bytes_(page_bytes(states_, type)), memory_(pages * page_bytes_) {
-  for (std::size_t i = 0; i < states_.size(); ++i) {
-    state_offsets_.push_back(page_bytes(std::span(states_).first(i), type));
-  }
+// Where each state starts in a shared page, and last the page's size.
+std::vector<std::size_t> state_offsets(const Program& program, const BackendOptions& options) {
+  const std::vector<std::size_t> bytes = KvPages::state_page_bytes(program, options.kv_type);
+  std::vector<std::size_t> offsets = {0};
+  for (std::size_t state = 0; state < bytes.size(); ++state)
+    offsets.push_back(offsets.back() + (ring_pages(program.states[state], options) == 0 ? bytes[state] : 0));
+  return offsets;
 }
 
-std::size_t KvPages::page_bytes(std::span<const KvState> states, KvType type) {
-  std::size_t bytes = 0;
-  for (const KvState& state : states) bytes += head_bytes(type, state) * 2 * state.kv_heads * kPageTokens;
+}  // namespace
+
+KvPages::KvPages(const Program& program, const BackendOptions& options, const StateSlots& slots)
+    : states_(program.states),
+      type_(options.kv_type),
+      slots_(slots),
+      state_offsets_(state_offsets(program, options)),
+      page_bytes_(state_offsets_.back()),
+      memory_(options.pages * page_bytes_) {}
+
+std::vector<std::size_t> KvPages::state_page_bytes(const Program& program, KvType type) {
+  std::vector<std::size_t> bytes;
+  bytes.reserve(program.states.size());
+  for (const KvState& state : program.states)
+    bytes.push_back(head_bytes(type, state) * 2 * state.kv_heads * kPageTokens);
   return bytes;
+}
+
+std::size_t KvPages::page_bytes(const Program& program, const BackendOptions& options) {
+  return state_offsets(program, options).back();
 }
 
 std::byte* KvPages::locate(const KvAddress& address) const {
   const KvState& state = states_[address.state];
+  const int index = address.position / kPageTokens;
+  const int ring = slots_.ring(address.state).pages;
+  std::byte* start = ring > 0 ? slots_.ring_page(address.segment->state_slot, address.state, index % ring)
+                              : page(address.segment->pages[index]) + state_offsets_[address.state];
   const int row = (address.position % kPageTokens * state.kv_heads + address.head) * 2 + address.part;
-  return page(address.pages[address.position / kPageTokens]) + state_offsets_[address.state] +
-         row * head_bytes(type_, state);
+  return start + row * head_bytes(type_, state);
 }
 
 void KvPages::store(const KvAddress& address, std::span<const float> values) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "backends/reference/arithmetic.h"
+#include "backends/reference/delta_rule.h"
 #include "backends/reference/kv_pages.h"
 
 namespace tickwise {
@@ -53,8 +54,10 @@ class ReferenceBackend final : public Backend {
       : program_(std::move(program)),
         options_(options),
         inputs_(inputs),
-        pages_(program_.states, options.kv_type, options.pages),
-        profiler_(program_, options.pages, pages_.page_bytes()) {
+        states_(program_, options, KvPages::state_page_bytes(program_, options.kv_type),
+                [this](const GatedDelta& op, const Segment& segment) { run_gated_delta(op, segment, 0, {}, states_); }),
+        pages_(program_, options, states_),
+        profiler_(program_, options, KvPages::state_page_bytes(program_, options.kv_type)) {
     for (const int width : program_.slot_widths) slots_.emplace_back(width);
     for (const Matrix* matrix : distinct_matrices(program_)) {
       if (matrix->type != matrix->stored_type()) convert(*matrix);
@@ -63,6 +66,7 @@ class ReferenceBackend final : public Backend {
 
   std::span<float> run(const Batch& batch) override {
     check_batch(batch, options_, program_);
+    states_.check(batch);
     runs_.clear();
     int rows = 0;
     for (const Segment& segment : batch) {
@@ -75,6 +79,7 @@ class ReferenceBackend final : public Backend {
       std::visit([this](const auto& typed) { execute(typed); }, op);
       profiler_.finished(op, expert_rows_);
     }
+    states_.advance(batch);
     return logits_.all();
   }
 
@@ -83,14 +88,25 @@ class ReferenceBackend final : public Backend {
   std::size_t page_bytes() const override { return pages_.page_bytes(); }
 
   void read_page(PageId page, std::span<std::byte> bytes) const override {
-    std::memcpy(bytes.data(), pages_.page(page), page_bytes());
+    std::copy_n(pages_.page(page), page_bytes(), bytes.data());
   }
 
   void write_page(PageId page, std::span<const std::byte> bytes) override {
-    std::memcpy(pages_.page(page), bytes.data(), page_bytes());
+    std::copy_n(bytes.data(), page_bytes(), pages_.page(page));
   }
 
-  void copy_page(PageId from, PageId to) override { std::memmove(pages_.page(to), pages_.page(from), page_bytes()); }
+  void copy_page(PageId from, PageId to) override {
+    if (from != to) write_page(to, {pages_.page(from), page_bytes()});
+  }
+
+  std::size_t state_bytes(int position) const override { return states_.state_bytes(position); }
+  void read_state(StateSlot slot, int position, std::span<std::byte> bytes) override {
+    states_.read(slot, position, bytes);
+  }
+  void write_state(StateSlot slot, int position, std::span<const std::byte> bytes) override {
+    states_.write(slot, position, bytes);
+  }
+  void copy_state(StateSlot from, StateSlot to, int position) override { states_.copy(from, to, position); }
 
  private:
   void convert(const Matrix& matrix) {
@@ -157,6 +173,7 @@ class ReferenceBackend final : public Backend {
         std::ranges::fill(output, 0.0F);
         add(output, read_weights(op.table, run.segment->tokens[i], 1).all(), op.scale);
         if (op.positions) add(output, read_weights(*op.positions, run.first_position + i, 1).all());
+        add(output, op.type_row(run.segment->in_second_text(i)));
       }
     }
   }
@@ -190,8 +207,8 @@ class ReferenceBackend final : public Backend {
         normalise(value, size, op.write->value_norm);
         if (op.rope) rotate(key, size, program_.ropes[*op.rope], position);
         for (int head = 0; head < state.kv_heads; ++head) {
-          pages_.store({run.segment->pages, position, op.state, head, KvAddress::Key}, {&key[head * size], size});
-          pages_.store({run.segment->pages, position, op.state, head, KvAddress::Value}, {&value[head * size], size});
+          pages_.store({run.segment, position, op.state, head, KvAddress::Key}, {&key[head * size], size});
+          pages_.store({run.segment, position, op.state, head, KvAddress::Value}, {&value[head * size], size});
         }
       }
     }
@@ -220,8 +237,8 @@ class ReferenceBackend final : public Backend {
     std::vector<float> key(size);
     std::vector<float> value(size);
     for (int position = std::max(0, run.first_position - window + 1); position < end; ++position) {
-      pages_.load({run.segment->pages, position, op.state, kv_head, KvAddress::Key}, key);
-      pages_.load({run.segment->pages, position, op.state, kv_head, KvAddress::Value}, value);
+      pages_.load({run.segment, position, op.state, kv_head, KvAddress::Key}, key);
+      pages_.load({run.segment, position, op.state, kv_head, KvAddress::Value}, value);
       const int own = position - run.first_position;
       for (int i = std::max(0, own); i < std::min(run.count, own + window); ++i) {
         for (int member = 0; member < group; ++member) {
@@ -236,6 +253,47 @@ class ReferenceBackend final : public Backend {
         softmaxes[i].add(op.sinks[kv_head * group + i % group], value, head_of(output, i / group, i % group));
       for (float& element : head_of(output, i / group, i % group)) element /= softmaxes[i].total;
     }
+  }
+
+  void execute(const BidirectionalAttention& op) {
+    const auto head_of = [&](Slot slot, int row, std::size_t first) {
+      return slots_[slot][row].subspan(first, op.head_size);
+    };
+    std::ranges::fill(slots_[op.output].all(), 0.0F);
+    for (const Run& run : runs_) {
+      const int end = run.first_row + run.count;
+      for (int row = run.first_row; row < end; ++row) {
+        for (std::size_t first = 0; first < slots_[op.query].width(); first += op.head_size) {
+          RunningSoftmax softmax;
+          for (int seen = run.first_row; seen < end; ++seen) {
+            softmax.add(dot(head_of(op.query, row, first), head_of(op.key, seen, first)) * op.scale,
+                        head_of(op.value, seen, first), head_of(op.output, row, first));
+          }
+          for (float& element : head_of(op.output, row, first)) element /= softmax.total;
+        }
+      }
+    }
+  }
+
+  void execute(const GatedDelta& op) {
+    for (const Run& run : runs_) run_gated_delta(op, *run.segment, run.first_row, slots_, states_);
+  }
+
+  void execute(const Deinterleave& op) {
+    const std::span<const float> input = slots_[op.input].all();
+    for (std::size_t i = 0; i < input.size(); ++i) {
+      const std::size_t run = i / op.run;
+      slots_[run % 2 == 0 ? op.even : op.odd].all()[run / 2 * op.run + i % op.run] = input[i];
+    }
+  }
+
+  void execute(const Gate& op) {
+    Rows rows = slots_[op.input];
+    for (std::size_t row = 0; row < rows.count(); ++row) {
+      const std::span<const float> gates = slots_[op.gate][row];
+      for (std::size_t i = 0; i < rows.width(); ++i) rows[row][i] *= sigmoid(gates[i % gates.size()]);
+    }
+    store(std::move(rows), op.output, op.accumulate);
   }
 
   Rows up_values(const Mlp& op, const Rows& input) const {
@@ -282,7 +340,7 @@ class ReferenceBackend final : public Backend {
     int rows = 0;
     for (Run& run : runs_) {
       const int kept = run.segment->logit_rows;
-      const int dropped = run.count - kept;
+      const int dropped = run.segment->first_logit_row();
       for (const Slot slot : op.slots) {
         std::memmove(slots_[slot][rows].data(), slots_[slot][run.first_row + dropped].data(),
                      kept * slots_[slot].width() * sizeof(float));
@@ -300,9 +358,12 @@ class ReferenceBackend final : public Backend {
     for (float& logit : logits_.all()) logit = softcap(logit, op.softcap);
   }
 
+  void execute(const Output& op) { logits_ = slots_[op.input]; }
+
   Program program_;
   BackendOptions options_;
   ProductInputs inputs_;
+  StateSlots states_;
   KvPages pages_;
   Profiler profiler_;
   std::map<Matrix::Identity, Buffer> converted_;
@@ -323,8 +384,13 @@ BackendFootprint reference_footprint(const Program& program, const BackendOption
   int widest = std::ranges::max(program.slot_widths);
   int held_rows = 3;  // Beside the slots, an op holds its input and two products.
   std::uint64_t routing = 0;
+  std::uint64_t recurrence = 0;  // A copy of one layer's matrices, and the inputs before a segment's own.
   for (const Op& op : program.ops) {
     if (const auto* mlp = std::get_if<Mlp>(&op)) widest = std::max(widest, mlp->gate.weight.rows());
+    if (const auto* delta = std::get_if<GatedDelta>(&op)) {
+      recurrence = std::max<std::uint64_t>(
+          recurrence, delta->state_values() + 2 * (delta->taps + options.max_tentative) * delta->channels());
+    }
     if (const auto* mixture = std::get_if<Experts>(&op)) {
       widest = std::max(widest, mixture->experts.front().gate.weight.rows());
       held_rows = 5;                                                            // And an expert's input, and the sum.
@@ -333,14 +399,18 @@ BackendFootprint reference_footprint(const Program& program, const BackendOption
   }
   const std::uint64_t per_token =
       std::accumulate(program.slot_widths.begin(), program.slot_widths.end(), held_rows * widest + routing);
-  const std::uint64_t per_logit_row = program.vocabulary();
+  const std::uint64_t per_logit_row = program.output_width();
   const std::uint64_t weights_in_hand = 2 * reference::kRowsPerRead * widest;  // As stored, and as floats.
   std::uint64_t weights = 0;
   for (const Matrix* matrix : distinct_matrices(program)) weights += matrix->bytes();
   return {.weights = weights,
-          .per_page = reference::KvPages::page_bytes(program.states, options.kv_type),
-          .scratch = (per_token * options.max_tokens + per_logit_row * options.max_logit_rows + weights_in_hand) *
-                     sizeof(float)};
+          .per_page = reference::KvPages::page_bytes(program, options),
+          .scratch =
+              (per_token * options.max_tokens + per_logit_row * options.max_logit_rows + weights_in_hand + recurrence) *
+              sizeof(float),
+          .per_state_slot =
+              StateSlots::layout_only(program, options, reference::KvPages::state_page_bytes(program, options.kv_type))
+                  .slot_bytes()};
 }
 
 }  // namespace tickwise

@@ -125,6 +125,64 @@ struct KvKernels {
   void (*attend)(const AttentionTask& task);
 };
 
+// One head's queries from `first_query` to `end_query`, over all tokens of their segment. The pointers are to the head
+// in the segment's first row.
+inline constexpr int kBidirectionalPadding = 32;
+inline constexpr int kBidirectionalTile = 8;
+struct BidirectionalTask {
+  const float* queries;
+  const float* keys;
+  const float* values;
+  float* output;
+  std::size_t stride;  // Floats, of all four.
+  int head_size;
+  int tokens;
+  int first_query;
+  int end_query;
+  float scale;
+  float* scratch;  // head_size + kBidirectionalTile floats for each token, up to a multiple of kBidirectionalPadding.
+};
+
+// output = silu(causal convolution) of some channels, for consecutive tokens.
+struct ConvolutionTask {
+  const float* const* inputs;  // A row of all channels for each of the taps - 1 tokens before, then for each token.
+  int tokens;
+  const float* weights;  // [taps][weight_stride]
+  int weight_stride;
+  int taps;
+  int first_channel;
+  int channels;  // A multiple of 16.
+  float length;  // Unless 0, each token's output is scaled by length / sqrt(its sum of squares + epsilon).
+  float epsilon;
+  float* output;
+  std::size_t output_stride;  // Floats.
+};
+
+inline constexpr int kMaxDeltaSize = 256;
+// A head's value columns are split at multiples of this.
+inline constexpr int kDeltaColumns = 32;
+
+// One token's part in a DeltaTask. `value` and `output` start at the task's first column.
+struct alignas(64) DeltaToken {
+  float query[kMaxDeltaSize];
+  float key[kMaxDeltaSize];
+  float value[kMaxDeltaSize];
+  float retention;  // What the state is multiplied by.
+  float strength;
+  float* output;  // Null where it is not wanted.
+};
+
+// The gated delta rule on some value columns of one head. Their state is columns * key_size floats, in strips of
+// [key_size][a width that the instruction set chooses].
+struct DeltaTask {
+  const float* from;  // The state before the tokens,
+  float* to;          // and after them. They may be the same.
+  int key_size;
+  int columns;
+  const DeltaToken* tokens;
+  int token_count;
+};
+
 struct Kernels {
   bool has_bf16_dot;
   // By InputForm. Writes one token's blocks, kTileTokens apart. `values` is readable to the end of its last block.
@@ -138,6 +196,12 @@ struct Kernels {
   // Turns values i and i + pairs, or 2i and 2i + 1, by the angle whose cosine and sine are at i.
   void (*rotate_halves)(float* head, const float* cosines, const float* sines, int pairs);
   void (*rotate_adjacent)(float* head, const float* cosines, const float* sines, int pairs);
+  // output (+)= input * sigmoid(gate), or input * silu(gate). Each goes on to the end of its last cache line.
+  void (*gate_by_sigmoid)(const float* input, const float* gates, int count, bool accumulate, float* output);
+  void (*gate_by_silu)(const float* input, const float* gates, int count, bool accumulate, float* output);
+  void (*convolve)(const ConvolutionTask& task);
+  void (*delta_rule)(const DeltaTask& task);
+  void (*attend_bidirectionally)(const BidirectionalTask& task);
   KvKernels kv_f16;
   KvKernels kv_q8;
   // For measuring the machine's limits. The second goes by InputForm, and returns the operations that it did.

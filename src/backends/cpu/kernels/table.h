@@ -1,6 +1,8 @@
 #pragma once
 
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/bidirectional.h"
+#include "backends/cpu/kernels/delta_rule.h"
 #include "backends/cpu/kernels/limits.h"
 #include "backends/cpu/kernels/matmul.h"
 
@@ -41,6 +43,11 @@ Kernels make_kernels() {
   kernels.sum_rows = sum_rows<V>;
   kernels.rotate_halves = rotate<V, false>;
   kernels.rotate_adjacent = rotate<V, true>;
+  kernels.gate_by_sigmoid = apply_gate<V, false>;
+  kernels.gate_by_silu = apply_gate<V, true>;
+  kernels.convolve = convolve<V>;
+  kernels.delta_rule = delta_rule<V>;
+  kernels.attend_bidirectionally = attend_bidirectionally<V>;
   set_attention<V>(kernels);
   kernels.read_through = read_through<V>;
   return kernels;
