@@ -45,6 +45,7 @@ class Writer {
       add_attention(layer < writers, layer == writers - 1);
       add_mlp(layer);
       if (layer == 1) add_experts(3, 3);
+      if (layer == 1 && seed_ % 3 == 2) add_gated_branch();
     }
     add(Logits{residual_, norm(kWidth), linear(kVariedVocabulary, kWidth), seed_ % 3 == 0 ? 2.0F : 0});
     return std::move(program_);
@@ -126,17 +127,22 @@ class Writer {
     const auto target = [&](int rows) {
       return project.targets.emplace_back(Project::Target{linear(rows, kWidth), slot(rows)}).output;
     };
-    const Slot query = target(width);
+    const bool gated = seed_ % 3 == 2;
+    const Slot projected = target(gated ? 2 * width : width);
+    const Slot query = gated ? slot(width) : projected;
+    const Slot gate = slot(width);
     RopeAndCache rotate{query, maybe_norm(size), maybe_rope(size), state};
     if (writes) {
       const Slot key = target(kv_width);
       rotate.write = {key, maybe() ? key : target(kv_width), maybe_norm(size), maybe_norm(size)};
     }
     add(std::move(project));
+    if (gated) add(Deinterleave{projected, size, query, gate});
     add(std::move(rotate));
-    if (last_write) add(KeepLogitRows{{residual_, per_layer_, query}});
+    if (last_write) add(KeepLogitRows{{residual_, per_layer_, query, gate}});
     const Slot attended = slot(width);
     add(Attention{query, attended, state, 0.15F, maybe() ? 0 : 1.5F, maybe_values(width / size, 1, 2)});
+    if (gated) add(Gate{attended, gate, attended});
     add_branch([&](Slot output, bool accumulate) {
       return Project{attended, std::nullopt, {{linear(kWidth, width), output, accumulate}}};
     });
@@ -155,6 +161,14 @@ class Writer {
       return Mlp{residual_, maybe_norm(kWidth), linear(hidden, kWidth), up, activation(), linear(kWidth, hidden),
                  output,    accumulate};
     });
+  }
+
+  // As a shared expert joins the residual.
+  void add_gated_branch() {
+    const int gates = maybe() ? 1 : kWidth;
+    const Slot gate = slot(gates);
+    add(Project{residual_, norm(kWidth), {{linear(kWidth, kWidth), spare_}, {linear(gates, kWidth), gate}}});
+    add(Gate{spare_, gate, residual_, true});
   }
 
   void add_experts(int count, int active) {
