@@ -45,13 +45,19 @@ int PageLabel::agreement(std::span<const Token> others) const {
 }
 
 bool PageLabel::continues(std::span<const Token> start) const {
-  return count > std::ssize(start) && agreement(start) == std::ssize(start);
+  return !is_state() && count > std::ssize(start) && agreement(start) == std::ssize(start);
 }
 
 PageLabel make_label(const PageKey& parent, std::span<const Token> tokens) {
   PageLabel label{.key = next_key(parent, tokens), .parent = parent, .count = static_cast<int>(tokens.size())};
   std::ranges::copy(tokens, label.slots.begin());
   return label;
+}
+
+PageLabel make_state_label(const PageKey& parent, std::span<const Token> tail) {
+  std::array<Token, kPageTokens> marked{kStateMark + static_cast<Token>(tail.size())};
+  std::ranges::copy(tail, marked.begin() + 1);
+  return make_label(parent, std::span(marked).first(1 + tail.size()));
 }
 
 }  // namespace tickwise

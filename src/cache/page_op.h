@@ -6,7 +6,7 @@
 namespace tickwise {
 
 // Work on a page's bytes, which the cache asks for and never does itself. The order of a list of these matters:
-// one may overwrite the page that an earlier one read.
+// one may overwrite the page that an earlier one read. In a list of state ops, `page` and `source` are state slots.
 struct PageOp {
   enum class Kind {
     Copy,     // From `source` to `page`.
@@ -17,6 +17,7 @@ struct PageOp {
   PageId page = 0;
   PageId source = 0;
   PageLabel label;
+  int position = 0;  // Of a state op: the state is that after so many tokens.
 };
 
 enum class PageOpStatus {

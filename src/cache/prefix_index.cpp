@@ -29,6 +29,19 @@ bool PrefixIndex::continues(const PageKey& parent, std::span<const Token> tokens
   return after != entries_.end() && after->first.parent == parent && after->first.continues(tokens);
 }
 
+int PrefixIndex::longest_state(const PageKey& parent, std::span<const Token> tokens) const {
+  std::array<Token, kPageTokens> marked{kStateMark};
+  const auto first = entries_.lower_bound(Probe{parent, std::span(marked).first(1)});
+  if (first == entries_.end() || first->first.parent != parent) return -1;
+  int length = std::min(static_cast<int>(tokens.size()), kPageTokens - 1);
+  std::copy_n(tokens.begin(), length, marked.begin() + 1);
+  for (; length >= 0; --length) {
+    marked[0] = kStateMark + length;
+    if (entries_.contains(Probe{parent, std::span(marked).first(1 + length)})) break;
+  }
+  return length;
+}
+
 void PrefixIndex::insert(const PageLabel& label, PageId page) {
   entries_.emplace(label, page);
 }

@@ -23,6 +23,8 @@ class PrefixIndex {
   bool covers(const PageLabel& label) const { return longest(label.parent, label.tokens()).length == label.count; }
   // Whether some entry holds all of these tokens, which may be none, and more.
   bool continues(const PageKey& parent, std::span<const Token> tokens) const;
+  // The most of these tokens, which may be none, that some state ends after. -1 if there is no such state.
+  int longest_state(const PageKey& parent, std::span<const Token> tokens) const;
 
   void insert(const PageLabel& label, PageId page = 0);
   void erase(const PageLabel& label);

@@ -29,6 +29,15 @@ double default_target(const SchedulerState& state, double stream_seconds) {
   return target;
 }
 
+// What it takes to give the sequence a state slot that it may write.
+double slot_seconds(const Sequence& sequence) {
+  Model& model = sequence.model();
+  const std::optional<StateCache>& states = model.target.states;
+  if (!states || !states->takes_slot(sequence.state)) return 0;
+  return (sequence.computed() > 0 ? model.state_cost_of(PageOp::Kind::Copy).seconds() : 0) +
+         states->saves_among(1) * model.state_cost_of(PageOp::Kind::Save).seconds();
+}
+
 }  // namespace
 
 StepBudget step_budget(SchedulerState& state, bool has_streams) {
@@ -56,12 +65,13 @@ int tokens_within(const Executor& executor, const PageTable& table, int most, do
   return fits;
 }
 
-int chunk_size(const Sequence& sequence, double seconds, bool must_progress) {
+int chunk_size(const Sequence& sequence, int stop, double seconds, bool must_progress) {
   const Executor& executor = sequence.model().target;
-  const int wanted = sequence.remaining() - (executor.rows_left() > 0 ? 0 : 1);
-  const int most = std::min(wanted, executor.tokens_left());
+  const int wanted = std::min(stop, sequence.known() - (executor.rows_left() > 0 ? 0 : 1)) - sequence.computed();
+  int most = std::min(wanted, executor.tokens_left());
+  if (sequence.job->submission.every_row) most = std::min(most, executor.rows_left());
   const double save_seconds = sequence.model().cost_of(PageOp::Kind::Save).seconds();
-  const int count = tokens_within(executor, sequence.table, most, seconds, save_seconds);
+  const int count = tokens_within(executor, sequence.table, most, seconds - slot_seconds(sequence), save_seconds);
   if (count == wanted) return count;
 
   const int before = executor.shape.tokens;

@@ -17,7 +17,8 @@ StepBudget step_budget(SchedulerState& state, bool has_streams);
 // Each page that has to be saved to make room takes `save_seconds`.
 int tokens_within(const Executor& executor, const PageTable& table, int most, double seconds, double save_seconds);
 
-// The chunk of a prompt that has no grant yet. With `must_progress` it is not 0 for lack of time.
-int chunk_size(const Sequence& sequence, double seconds, bool must_progress);
+// The chunk of a prompt that has no grant yet, up to the position `stop`. With `must_progress` it is not 0 for lack of
+// time.
+int chunk_size(const Sequence& sequence, int stop, double seconds, bool must_progress);
 
 }  // namespace tickwise::sched

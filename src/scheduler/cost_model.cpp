@@ -46,7 +46,8 @@ CostModel::CostModel(const ProgramCost& cost, std::uint64_t page_bytes, std::spa
               kSamplingSeconds + static_cast<double>(cost.operations_per_logit_row) / kOperationsPerSecond,
               kLeastPerPosition + static_cast<double>(page_bytes) / kPageTokens / kBytesPerSecond,
               kLeastPerPosition + static_cast<double>(cost.operations_per_attended) / kAttentionOperationsPerSecond,
-              kLeastPerPosition + static_cast<double>(page_bytes) / kFreshBytesPerSecond};
+              kLeastPerPosition + static_cast<double>(page_bytes) / kFreshBytesPerSecond,
+              2 * static_cast<double>(cost.recurrent_bytes) / kBytesPerSecond};
   // In a mixture of experts, each further token brings in the experts that no other token chose.
   for (std::size_t knot = 1; knot < kKnots.size(); ++knot) {
     const double bytes = cost.expected_weight_bytes(kKnots[knot]) - cost.expected_weight_bytes(kKnots[knot - 1]);
@@ -66,6 +67,7 @@ CostModel::Terms CostModel::nominal_terms(const StepShape& shape) const {
   terms[7] *= static_cast<double>(shape.positions_read);
   terms[8] *= static_cast<double>(shape.attended);
   terms[9] *= shape.fresh_pages;
+  terms[10] *= shape.segments;
   return terms;
 }
 
@@ -80,6 +82,7 @@ double CostModel::bulk_seconds(int first_position, int count) const {
   StepShape with = without;
   with.add_segment(first_position, count, 0);
   with.positions_read = 0;
+  with.segments = 0;
   return seconds(with) - seconds(without);
 }
 

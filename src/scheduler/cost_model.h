@@ -12,9 +12,9 @@
 namespace tickwise {
 
 // Predicts a batch's seconds on one back end. The terms are a floor for reading the weights, a cost per token that
-// changes at 4, 8, 16 and 64 tokens, logit rows, KV positions read, pairs attended and fresh pages. They start from the
-// Program's arithmetic on a nominal machine and are fitted to measurements. None is negative, so more work never
-// predicts less.
+// changes at 4, 8, 16 and 64 tokens, logit rows, KV positions read, pairs attended, fresh pages and recurrent states.
+// They start from the Program's arithmetic on a nominal machine and are fitted to measurements. None is negative, so
+// more work never predicts less.
 class CostModel {
  public:
   CostModel(const ProgramCost& cost, std::uint64_t page_bytes, std::span<const Timing> warm_up);
@@ -27,7 +27,7 @@ class CostModel {
   void observe(const Timing& timing);
 
  private:
-  static constexpr int kTerms = 10;
+  static constexpr int kTerms = 11;
   using Terms = std::array<double, kTerms>;
 
   // The recent mean of the batches of about one size and depth. The fit is to these and not to single steps,

@@ -17,7 +17,7 @@ using RequestId = std::uint64_t;  // Chosen by the engine.
 
 struct SequenceId {
   RequestId request = 0;
-  int choice = 0;
+  int choice = 0;                                       // Or the index into Submission::inputs.
   auto operator<=>(const SequenceId&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
@@ -30,10 +30,12 @@ struct Work {
   // Known tokens, then `draft_tokens` guesses. Where a DraftWork makes the guesses, the engine fills them in.
   std::vector<Token> tokens;
   int draft_tokens = 0;
-  int logit_rows = 0;             // 0 while the known tokens go on after this chunk, else 1 + draft_tokens.
-  std::span<const PageId> pages;  // Valid until the commit.
+  // 0 while the known tokens go on after this chunk, else 1 + draft_tokens. With Submission::every_row, all tokens.
+  int logit_rows = 0;
+  std::span<const PageId> pages;  // Valid until the commit. Empty for an encoder.
+  StateSlot state_slot = kNoStateSlot;
 
-  Segment segment() const { return {tokens, first_position, logit_rows, pages}; }
+  Segment segment() const { return {tokens, first_position, logit_rows, pages, state_slot, draft_tokens}; }
 };
 
 // One sequence's turn on the draft model. All DraftWorks' `tokens` fit one batch. That batch gives the first guesses;
@@ -44,12 +46,15 @@ struct DraftWork {
   std::vector<Token> tokens;      // Known tokens that the draft model has not seen. Not empty.
   int guesses = 0;                // That Work's draft_tokens. 0 while the draft model only catches up.
   std::span<const PageId> pages;  // In the draft model's pool. They cover the guesses too.
+  // Of the draft model. All guesses fed back so far are tentative: 1 in the second batch, 2 in the third.
+  StateSlot state_slot = kNoStateSlot;
 };
 
 // Carried out in the order of the fields. Any of them may be empty.
 struct ModelStep {
   ModelId model = 0;
   std::vector<PageOp> page_ops;        // No Work depends on a restore of the same step, so one may fail.
+  std::vector<PageOp> state_ops;       // The same on state slots. Never of the draft model.
   std::vector<PageOp> draft_page_ops;  // Copies only, in the draft model's pool.
   std::vector<DraftWork> draft_work;
   std::vector<Work> work;
@@ -66,9 +71,10 @@ struct Plan {
 };
 
 struct WorkResult {
-  // The accepted guesses and the sample after them, cut where the sequence ends. Empty without logit rows.
+  // The accepted guesses and the sample after them, cut where the sequence ends. Empty without logit rows,
+  // and for one of Submission::inputs.
   std::vector<Token> tokens;
-  bool finished = false;  // A sequence that reaches max_tokens finishes without it.
+  bool finished = false;  // A sequence that reaches max_tokens or the end of its input finishes without it.
 };
 
 struct PageOpResult {
@@ -77,11 +83,12 @@ struct PageOpResult {
 };
 
 struct ModelStepResult {
-  std::vector<PageOpResult> page_ops;  // One for each of ModelStep::page_ops, even when `failed`.
-  std::vector<Timing> draft_runs;      // Each batch of the draft model.
-  std::vector<WorkResult> work;        // One for each Work, unless `failed`.
-  double seconds = 0;                  // Of the batch and its sampling, without page ops and the draft model.
-  bool failed = false;                 // A batch threw: no Work counts. The engine removes the requests that it ends.
+  std::vector<PageOpResult> page_ops;   // One for each of ModelStep::page_ops, even when `failed`.
+  std::vector<Timing> draft_runs;       // Each batch of the draft model.
+  std::vector<WorkResult> work;         // One for each Work, unless `failed`.
+  double seconds = 0;                   // Of the batch and its sampling, without page ops and the draft model.
+  bool failed = false;                  // A batch threw: no Work counts. The engine removes the requests that it ends.
+  std::vector<PageOpResult> state_ops;  // One for each of ModelStep::state_ops, even when `failed`.
 };
 
 using StepResult = std::vector<ModelStepResult>;  // One for each of Plan::steps.

@@ -4,7 +4,9 @@
 
 #include "scheduler/admission.h"
 #include "scheduler/budget.h"
+#include "scheduler/kept_state.h"
 #include "scheduler/order.h"
+#include "scheduler/restore.h"
 #include "scheduler/reuse.h"
 #include "scheduler/speculation.h"
 #include "scheduler/standing.h"
@@ -16,6 +18,19 @@ namespace {
 // free.
 constexpr double kSaveShare = 0.1;
 constexpr double kMostSaveSeconds = 0.02;
+// So many batches' worth of a request's waiting inputs are in line. Short ones can then fill what a long one leaves.
+constexpr int kOpenBatches = 2;
+
+void open_inputs(Job& job, double now) {
+  int tokens = 0;
+  for (const Sequence& input : job.open()) tokens += input.finished || input.resident ? 0 : input.known();
+  for (; job.end_open < std::ssize(job.sequences) && tokens < kOpenBatches * job.model->target.max_tokens;
+       ++job.end_open) {
+    Sequence& input = job.sequences[job.end_open];
+    input.waiting_since = now;
+    if (!input.finished) tokens += input.known();
+  }
+}
 
 class Planner {
  public:
@@ -35,7 +50,10 @@ class Planner {
     if (!prompt_served_) {
       for (auto& [model, streams] : streams_) plan_drafts(state_, *model, streams, budget_);
     }
-    for (auto& [id, model] : state_.models) model.target.cache.save_some(model.planning.saves);
+    for (auto& [id, model] : state_.models) {
+      model.target.cache.save_some(model.planning.saves);
+      if (model.target.states) model.target.states->save_some(model.planning.state_saves);
+    }
     plan_.predicted_seconds = state_.planned_seconds();
     report_standings(state_, stream_seconds);
     for (auto& [id, model] : state_.models) write_step(id, model);
@@ -48,13 +66,12 @@ class Planner {
   void expire_requests() {
     for (auto& [id, job] : state_.jobs) {
       std::optional<double>& deadline = job.submission.deadline;
-      if (!deadline || std::ranges::all_of(job.sequences, &Sequence::finished)) continue;
+      if (!deadline || job.finished()) continue;
       if (*deadline > state_.now) {
         wake_at(*deadline);
         continue;
       }
-      for (Sequence& sequence : job.sequences) state_.finish(sequence);
-      state_.leave_queue(job);
+      state_.stop(job);
       plan_.expired.push_back(id);
     }
   }
@@ -95,11 +112,17 @@ class Planner {
     double seconds = 0;
     for (auto& [id, model] : state_.models) {
       const int unsaved = model.target.cache.unsaved();
-      if (unsaved == 0) continue;
+      const bool unsaved_state = model.target.states && model.target.states->unsaved() > 0;
+      if (unsaved == 0 && !unsaved_state) continue;
       if (state_.now < state_.next_save_at) {
         wake_at(state_.next_save_at);
         continue;
       }
+      if (unsaved_state) {
+        model.planning.state_saves = 1;
+        seconds += model.state_cost_of(PageOp::Kind::Save).seconds();
+      }
+      if (unsaved == 0) continue;
       const PageOpCost& save = model.cost_of(PageOp::Kind::Save);
       const int most = save.is_measured() ? unsaved : 1;
       model.planning.saves = std::clamp(static_cast<int>((allowed - seconds) / save.seconds()), 1, most);
@@ -109,16 +132,16 @@ class Planner {
   }
 
   void grant_prompts() {
-    std::vector<Sequence*> prompts;
     for (auto& [id, job] : state_.jobs) {
       if (job.paused) continue;
-      for (Sequence& sequence : job.sequences) {
-        if (!sequence.finished && !sequence.is_stream()) prompts.push_back(&sequence);
-        if (job.queued) break;  // The other choices will fork from the first.
+      if (job.has_inputs) open_inputs(job, state_.now);
+      for (Sequence& sequence : job.open()) {
+        if (!sequence.finished && !sequence.is_stream()) prompts_.push_back(&sequence);
+        if (job.queued && !job.has_inputs) break;  // The other choices will fork from the first.
       }
     }
-    order_prompts(state_, prompts);
-    for (Sequence* prompt : prompts) {
+    order_prompts(state_, prompts_);
+    for (Sequence* prompt : prompts_) {
       const Turn turn = take_turn(*prompt);
       if (!prompt->job->turn && turn != Turn::AwaitsFork) prompt->job->turn = turn;
       if (turn == Turn::NoTime) break;
@@ -126,7 +149,10 @@ class Planner {
   }
 
   Turn take_turn(Sequence& sequence) {
+    // Without streams the budget is long, and an answer that starts in this step would stall behind all of it.
+    if (sequence.job->has_inputs && starts_answer_ && streams_.empty()) return Turn::BatchFull;
     if (sequence.model().planning.full || sequence.model().target.tokens_left() == 0) return Turn::BatchFull;
+    if (sequence.model().target.is_encoder) return serve_whole(sequence);
     if (!sequence.resident) {
       if (awaits_fork(sequence)) return Turn::AwaitsFork;
       if (!try_admit(state_, sequence)) return Turn::NotAdmitted;
@@ -151,16 +177,36 @@ class Planner {
 
   Turn serve(Sequence& sequence) {
     const double seconds = budget_ - state_.planned_seconds();
-    if (!plan_restores(state_, sequence, seconds, !prompt_served_)) {
-      const int wanted = chunk_size(sequence, seconds, !prompt_served_);
+    const Restoring restoring = plan_restores(state_, sequence, seconds, !prompt_served_);
+    if (restoring == Restoring::Postponed) return Turn::NoTime;
+    if (restoring == Restoring::Nothing) {
+      const int stop = next_stop(sequence, prompts_);
+      const int wanted = chunk_size(sequence, stop, seconds, !prompt_served_);
       const Executor& target = sequence.model().target;
       if (wanted == 0) return target.rows_left() == 0 ? Turn::BatchFull : Turn::NoTime;
       const int count = reserve_tokens(state_, sequence, wanted);
       if (count == 0) return Turn::NoPages;
       // What a cut chunk leaves is less than a tile, and is no reason to admit another prompt.
-      if (wanted < sequence.remaining() - 1) sequence.model().planning.full = true;
+      if (sequence.computed() + wanted < std::min(stop, sequence.known() - 1)) sequence.model().planning.full = true;
       set_grant(sequence, count, 0);
+      starts_answer_ |= count == sequence.remaining() && !sequence.job->has_inputs;
+      sequence.grant.keeps_state = stop < sequence.known() && sequence.computed() + count == stop;
     }
+    prompt_served_ = true;
+    return Turn::Served;
+  }
+
+  // An encoder's input cannot be cut, so the first in line goes even if it overruns the budget.
+  Turn serve_whole(Sequence& input) {
+    const Executor& target = input.model().target;
+    const int rows = logit_rows(input, input.known(), 0);
+    if (input.known() > target.tokens_left() || rows > target.rows_left()) return Turn::BatchFull;
+    set_grant(input, input.known(), 0);
+    if (prompt_served_ && state_.planned_seconds() > budget_) {
+      set_grant(input, 0, 0);
+      return Turn::NoTime;
+    }
+    admit(state_, input);
     prompt_served_ = true;
     return Turn::Served;
   }
@@ -168,6 +214,7 @@ class Planner {
   void write_step(ModelId id, Model& model) {
     ModelStep step{
         .model = id, .page_ops = model.target.cache.take_ops(), .predicted_seconds = model.planned_seconds()};
+    if (model.target.states) step.state_ops = model.target.states->take_ops();
     if (model.draft) step.draft_page_ops = model.draft->cache.take_ops();
     for (const Sequence* sequence : model.residents) {
       const Grant& grant = sequence->grant;
@@ -179,7 +226,8 @@ class Planner {
                                    .first_position = table.computed(),
                                    .tokens = {unseen.begin(), unseen.end()},
                                    .guesses = grant.drafts,
-                                   .pages = table.pages()});
+                                   .pages = table.pages(),
+                                   .state_slot = sequence->draft_state.slot().value_or(kNoStateSlot)});
       }
       const Tokens known = sequence->tokens().subspan(sequence->computed(), grant.tokens);
       Work work{.sequence = {sequence->job->submission.id, sequence->choice},
@@ -187,19 +235,22 @@ class Planner {
                 .tokens = {known.begin(), known.end()},
                 .draft_tokens = grant.drafts,
                 .logit_rows = logit_rows(*sequence, grant.tokens, grant.drafts),
-                .pages = sequence->table.pages()};
+                .pages = sequence->table.pages(),
+                .state_slot = sequence->state.slot().value_or(kNoStateSlot)};
       work.tokens.resize(grant.tokens + grant.drafts);
       if (!model.draft) std::copy_n(sequence->offered.begin(), grant.drafts, work.tokens.begin() + grant.tokens);
       step.work.push_back(std::move(work));
     }
-    if (!step.work.empty() || !step.page_ops.empty()) plan_.steps.push_back(std::move(step));
+    if (!step.work.empty() || !step.page_ops.empty() || !step.state_ops.empty()) plan_.steps.push_back(std::move(step));
   }
 
   SchedulerState& state_;
   Plan plan_;
   std::vector<std::pair<Model*, std::vector<Sequence*>>> streams_;
+  std::vector<Sequence*> prompts_;  // In the order of their turns.
   double budget_ = 0;
   bool prompt_served_ = false;
+  bool starts_answer_ = false;
 };
 
 }  // namespace

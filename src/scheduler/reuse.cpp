@@ -2,24 +2,14 @@
 
 #include <algorithm>
 
-#include "scheduler/admission.h"
+#include "scheduler/kept_state.h"
+#include "scheduler/restore.h"
 
 namespace tickwise::sched {
 namespace {
 
-// A restore this quick is not worth weighing against a prediction.
-constexpr double kNegligibleRestoreSeconds = 1e-3;
-// A sequence computes nothing in a step in which it restores. A few common opening tokens are not worth that wait.
-constexpr int kLeastRestoredTokens = 8;
-
-// Of the tokens from `position` to `end`, which lie in one page.
-bool worth_having(const Sequence& sequence, int position, int end) {
-  const bool goes_on = end % kPageTokens == 0 || end == std::ssize(sequence.reusable());
-  return end > position && (goes_on || end - position >= kLeastRestoredTokens);
-}
-
 int whole_pages(const Sequence& sequence) {
-  return sequence.model().shares_pages ? sequence.known() / kPageTokens : 0;
+  return sequence.model().shares_pages && !sequence.job->submission.every_row ? sequence.known() / kPageTokens : 0;
 }
 
 PageKey key_through(const Sequence& sequence, int page) {
@@ -41,22 +31,36 @@ int forked_tokens(const Job& job) {
 }
 
 const Sequence* sibling_with_prompt(const Sequence& sequence) {
+  if (sequence.job->has_inputs) return nullptr;
+  const int fork_at = forked_tokens(*sequence.job);
   for (const Sequence& sibling : sequence.job->sequences) {
-    if (&sibling != &sequence && sibling.resident && sibling.computed() >= forked_tokens(*sequence.job))
+    if (&sibling == &sequence || !sibling.resident || sibling.computed() < fork_at) continue;
+    // A state can be shared only while it is at the fork, and is not about to be written.
+    if (!sequence.model().target.states || (sibling.computed() == fork_at && sibling.grant.tokens == 0)) {
       return &sibling;
+    }
   }
   return nullptr;
+}
+
+void attach_state(Sequence& sequence) {
+  Executor& target = sequence.model().target;
+  // Pages that were restored have to be held until their state is there too.
+  if (sequence.restore_goal > sequence.table.computed()) {
+    target.cache.attach(sequence.table, sequence.tokens().first(sequence.restore_goal));
+  }
+  const int position = furthest_state(sequence, Where::Pool);
+  if (position == sequence.computed()) return;
+  const Tokens tokens = sequence.tokens().first(position);
+  target.cache.attach(sequence.table, tokens);
+  target.states->attach(sequence.state, sequence.table, tokens);
+  sequence.kept_at = position;
 }
 
 }  // namespace
 
 int probable_hit(const Sequence& sequence) {
-  const PageCache& cache = sequence.model().target.cache;
-  for (int page = 0;; ++page) {
-    const int length = std::max(cache.find_live(sequence.table, sequence.reusable(), page).length,
-                                cache.find_snapshot(sequence.table, sequence.reusable(), page).length);
-    if (length < kPageTokens) return page * kPageTokens + length;
-  }
+  return furthest_state(sequence, Where::PoolOrStore);
 }
 
 int pages_from_others(const Sequence& sequence) {
@@ -71,10 +75,15 @@ int pages_from_others(const Sequence& sequence) {
 }
 
 void take_cached(Sequence& sequence, CacheSource source) {
-  sequence.model().target.cache.attach(sequence.table, sequence.reusable());
-  sequence.reached = std::max(sequence.reached, sequence.computed());
+  if (sequence.model().target.states) {
+    attach_state(sequence);
+  } else {
+    sequence.model().target.cache.attach(sequence.table, sequence.reusable());
+  }
   Job& job = *sequence.job;
-  const int gained = std::min(sequence.computed(), job.prompt_tokens()) - job.prompt_reached;
+  const int gained = job.has_inputs ? sequence.computed() - sequence.reached
+                                    : std::min(sequence.computed(), job.prompt_tokens()) - job.prompt_reached;
+  sequence.reached = std::max(sequence.reached, sequence.computed());
   if (gained <= 0) return;
   job.prompt_reached += gained;
   job.report.cached_tokens += gained;
@@ -82,27 +91,37 @@ void take_cached(Sequence& sequence, CacheSource source) {
 }
 
 std::optional<CacheMiss> explain_miss(const Sequence& sequence) {
+  if (sequence.model().target.is_encoder) return std::nullopt;
   if (!sequence.model().shares_pages) return CacheMiss{MissReason::Disabled, 0};
   const PageCache& cache = sequence.model().target.cache;
   const Tokens tokens = sequence.reusable();
   const int at = sequence.computed();
-  if (at == std::ssize(tokens)) return std::nullopt;
+  if (at >= std::ssize(tokens)) return std::nullopt;
 
   // A snapshot that was not restored, because computing is quicker, is as good as evicted.
-  const int page = at / kPageTokens;
+  int in_pages = at;
+  if (sequence.model().target.states) {
+    if (furthest_state(sequence, Where::PoolOrStore) > at) return CacheMiss{MissReason::Evicted, at};
+    in_pages = cache.reach(sequence.table, tokens, Where::PoolOrStore);
+    if (in_pages - at >= kLeastKeptTokens || in_pages == std::ssize(tokens)) {
+      return CacheMiss{MissReason::NoState, in_pages};
+    }
+  }
+  const int page = in_pages / kPageTokens;
   const int had = page * kPageTokens + std::max(cache.find_evicted(sequence.table, tokens, page),
                                                 cache.find_snapshot(sequence.table, tokens, page).length);
-  if (worth_having(sequence, at, had)) return CacheMiss{MissReason::Evicted, at};
-  if (at == 0) return CacheMiss{MissReason::Cold, 0};
-  const int agreed = std::max(at, had);
+  if (worth_having(sequence, in_pages, had)) return CacheMiss{MissReason::Evicted, at};
+  if (in_pages == 0) return CacheMiss{MissReason::Cold, 0};
+  const int agreed = std::max(in_pages, had);
   if (cache.has_seen_more(sequence.table, tokens.first(agreed))) return CacheMiss{MissReason::Diverged, agreed};
   return std::nullopt;
 }
 
 Sequence& leader_of(Sequence& sequence) {
   const int page = sequence.computed() / kPageTokens;
-  if (page >= whole_pages(sequence)) return sequence;
-  Sequence* leader = claimant(sequence, page);
+  const bool has_state = sequence.model().target.states.has_value();
+  if (!has_state && page >= whole_pages(sequence)) return sequence;
+  Sequence* leader = has_state ? state_leader(sequence) : claimant(sequence, page);
   if (leader != nullptr) return *leader;
   take_lead(sequence);
   return sequence;
@@ -127,46 +146,20 @@ void drop_claims(Sequence& sequence) {
 }
 
 bool awaits_fork(const Sequence& sequence) {
-  return std::ranges::any_of(sequence.job->sequences, &Sequence::resident) && sibling_with_prompt(sequence) == nullptr;
+  const Job& job = *sequence.job;
+  const auto on_its_way = [&](const Sequence& sibling) {
+    return sibling.resident && sibling.computed() < forked_tokens(job);
+  };
+  return !job.has_inputs && std::ranges::any_of(job.sequences, on_its_way) && sibling_with_prompt(sequence) == nullptr;
 }
 
 void fork_from_sibling(Sequence& sequence) {
   const Sequence* sibling = sibling_with_prompt(sequence);
   if (sibling == nullptr) return;
-  sequence.model().target.cache.fork(sibling->table, sequence.table, forked_tokens(*sequence.job));
+  Executor& target = sequence.model().target;
+  target.cache.fork(sibling->table, sequence.table, forked_tokens(*sequence.job));
+  if (target.states) target.states->fork(sibling->state, sequence.state);
   sequence.reached = std::max(sequence.reached, sequence.computed());
-}
-
-bool plan_restores(SchedulerState& state, Sequence& sequence, double seconds, bool must_progress) {
-  Model& model = sequence.model();
-  PageCache& cache = model.target.cache;
-  PageOpCost& restore = model.cost_of(PageOp::Kind::Restore);
-  const Tokens tokens = sequence.reusable();
-  const double limit = state.planned_seconds() + seconds;
-  bool& planned = sequence.grant.restores;
-  int pages_left = restore.is_measured() ? cache.size() : PageOpCost::kFirstSamples;
-  for (int position = sequence.computed(); pages_left > 0; --pages_left) {
-    const int page = position / kPageTokens;
-    const PrefixIndex::Match match = cache.find_snapshot(sequence.table, tokens, page);
-    const int end = page * kPageTokens + match.length;
-    if (end <= position || cache.find_live(sequence.table, tokens, page).length >= match.length) break;
-    if (!planned && !worth_having(sequence, position, end)) break;
-    if (restore.seconds() >
-        std::max(kNegligibleRestoreSeconds, model.target.cost.bulk_seconds(position, end - position))) {
-      restore.relax();
-      break;
-    }
-    if (state.planned_seconds() + restore.seconds() > limit && (planned || !must_progress)) break;
-    const PageLabel label = *match.label;
-    while (cache.available() == 0 && preempt_for(state, sequence)) {
-    }
-    if (cache.available() == 0) break;
-    cache.begin_restore(label);
-    planned = true;
-    if (match.length < kPageTokens) break;
-    position = end;
-  }
-  return planned;
 }
 
 }  // namespace tickwise::sched

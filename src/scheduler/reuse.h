@@ -2,7 +2,7 @@
 
 #include "scheduler/state.h"
 
-// Not computing twice: cached pages, pages that another sequence is about to compute, forks and snapshots.
+// Not computing twice: cached pages, pages that another sequence is about to compute, and forks.
 namespace tickwise::sched {
 
 // How many of a waiting sequence's tokens the pool and the store hold now.
@@ -26,11 +26,7 @@ void drop_claims(Sequence& sequence);
 
 // Whether another choice of the request is computing the prompt, so that this one should wait and fork.
 bool awaits_fork(const Sequence& sequence);
-// Gives a sequence that was just admitted the prompt's pages from another choice, if one has them.
+// Gives a sequence that was just admitted the prompt's pages and state from another choice, if one has them.
 void fork_from_sibling(Sequence& sequence);
-
-// Plans to restore the sequence's next pages, as far as that is cheaper than computing them and fits in `seconds`.
-// Returns whether it planned any.
-bool plan_restores(SchedulerState& state, Sequence& sequence, double seconds, bool must_progress);
 
 }  // namespace tickwise::sched

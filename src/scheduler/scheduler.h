@@ -30,28 +30,49 @@ struct ExecutorSpec {
   ProgramCost cost;
   // Best are batches of 1, 4, 8 and about 32 tokens, after one that is not timed. May be empty.
   std::vector<Timing> warm_up;
+  // 0 unless every segment needs one. See running_sequences(). A draft model's all go to running sequences.
+  int state_slots = 0;
+  std::uint64_t state_bytes = 0;  // Of one slot's state, at most.
+  bool is_encoder = false;        // It has no pages, and takes only Submission::inputs, each in one piece.
 };
+
+// How many sequences run at once in so many state slots. Kept states have the last quarter, and all that are idle.
+constexpr int running_sequences(int state_slots) {
+  return state_slots - state_slots / 4;
+}
+
+// Of a prompt's message boundaries, state is kept at the first and at the last ones: so many in all.
+inline constexpr int kMostBoundaries = 3;
 
 struct ModelSpec {
   ExecutorSpec target;
   std::optional<ExecutorSpec>
       draft;                // With a pool of its own, of any size. A sequence that outgrows it is not drafted.
   std::string fingerprint;  // Of the model's content and all else that changes a page's bytes.
+  bool uses_store = true;   // An embedder's inputs seldom come again, and would crowd chats out of the snapshot store.
 };
 
 struct Submission {
   RequestId id = 0;
   ModelId model = 0;
-  std::vector<Token> prompt;  // Not empty.
+  std::vector<Token> prompt;  // Not empty, unless there are `inputs`.
   int max_tokens = 1;         // Of each choice. The prompt and all but the last of these must fit the pool.
   int choices = 1;
   Priority priority = Priority::Normal;
   Caller caller;
   std::string cache_salt;
   std::optional<double> deadline;
+  // Ascending lengths of the prompt's prefixes that other prompts are likely to start with. A model with state slots
+  // can reuse a prefix only up to where its state was kept.
+  std::vector<int> boundaries;
+
+  // In place of a prompt: independent texts, none empty, of which only output rows are wanted. Nothing is generated.
+  std::vector<std::vector<Token>> inputs;
+  // Each token of an input gets a row, and not just one token. No prefix is reused; after a preemption rows come again.
+  bool every_row = false;
 };
 
-// What happened to a request so far, over all its choices.
+// What happened to a request so far, over all its choices or inputs.
 struct RequestReport {
   int cached_tokens = 0;      // Of the prompt, not computed for this request.
   int restored_tokens = 0;    // The part of cached_tokens that came from snapshots.
@@ -111,7 +132,7 @@ class Scheduler {
   Plan plan(double now);
   void commit(const Plan& plan, const StepResult& result);
 
-  // Whether pages still wait to be written through. Go on stepping until none do before unloading or exiting.
+  // Whether pages or states still wait to be written through. Go on stepping until none do before unloading or exiting.
   bool has_unsaved_pages(ModelId model) const;
   // It stays valid and up to date until the request is removed.
   const RequestReport& report(RequestId request) const;
@@ -119,8 +140,10 @@ class Scheduler {
   int waiting() const;
   // The model's own pool, not its draft model's.
   const PageCache& pages(ModelId model) const;
+  // The model's state slots. All 0 where it has none.
+  PageCounts state_slots(ModelId model) const;
 
-  // Checks every page's state and count of holders, and throws Status::Unknown at the first that is wrong.
+  // Checks every page's and slot's state and count of holders, and throws Status::Unknown at the first that is wrong.
   void audit() const;
 
  private:

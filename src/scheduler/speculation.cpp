@@ -23,12 +23,13 @@ struct Choice {
 };
 
 int longest_draft(Model& model, Sequence& stream) {
-  const int most = std::min(kMaxDraftTokens, stream.job->final_length() - stream.known() - 1);
+  const int most = std::min(kMaxDraftTokens, stream.final_length() - stream.known() - 1);
   if (stream.grant.tokens == 0) return 0;
   if (!model.draft) return std::min(most, static_cast<int>(stream.offered.size()));
-  PageCache& cache = model.draft->cache;
+  if (!model.draft->can_reserve(stream.draft_state)) return 0;
+  const PageCache& cache = model.draft->cache;
   if (cache.pages_needed(stream.draft_table, stream.known() + most - 1) <= cache.available()) return most;
-  cache.release(stream.draft_table, stream.tokens());
+  release_draft(stream);
   return 0;
 }
 
@@ -88,14 +89,14 @@ Choice choose_lengths(SchedulerState& state, Model& model, std::span<Sequence* c
 // Plans the draft model's reading of the tokens that it has not seen, if the rest of the answer will repay that.
 // Takes the time from `seconds`. Returns how many of `length` guesses the draft model can make in this step.
 int plan_draft_model(Executor& draft, Sequence& stream, int length, double saving, double& seconds) {
-  if (draft.rows_left() == 0) return 0;
+  if (draft.rows_left() == 0 || !draft.can_reserve(stream.draft_state)) return 0;
   PageTable& table = stream.draft_table;
   draft.cache.attach(table, stream.reusable());
   const int lag = stream.known() - table.computed();
   int count = std::min(lag, draft.tokens_left());
   if (lag > kOrdinaryLag) {
     const int generated = stream.known() - stream.job->prompt_tokens();
-    const int to_come = std::min(stream.job->final_length() - stream.known(), std::max(kExpectedTokens, generated));
+    const int to_come = std::min(stream.final_length() - stream.known(), std::max(kExpectedTokens, generated));
     if (draft.cost.bulk_seconds(table.computed(), lag - kOrdinaryLag) > saving * to_come) return 0;
     count = tokens_within(draft, table, count, seconds, 0);
   }
@@ -103,6 +104,7 @@ int plan_draft_model(Executor& draft, Sequence& stream, int length, double savin
   const int end = table.computed() + count + std::max(0, guesses - 1);
   if (count == 0 || draft.cache.pages_needed(table, end) > draft.cache.available()) return 0;
   draft.cache.reserve(table, end);
+  if (draft.states) draft.states->reserve(stream.draft_state);
   if (lag > kOrdinaryLag) seconds -= draft.cost.bulk_seconds(table.computed(), count);
   draft.shape.add_segment(table.computed(), count, guesses > 0 ? 1 : 0);
   stream.grant.draft_model_tokens = count;

@@ -27,9 +27,9 @@ WaitReason why_idle(const Job& job, bool streams_took_most_time) {
   const Model& model = *job.model;
   // Its turn went to its leader.
   if (job.turn == Turn::Served || job.turn == Turn::AlreadyServed) return WaitReason::SharedPrefix;
-  const bool shut_out = model.planning.admission_closed && std::ranges::none_of(job.sequences, &Sequence::resident);
+  const bool shut_out = model.planning.admission_closed && std::ranges::none_of(job.open(), &Sequence::resident);
   if (job.turn == Turn::NoPages || shut_out) return WaitReason::KvMemory;
-  if (std::ranges::any_of(job.sequences, &Sequence::is_stream)) return WaitReason::BatchFull;
+  if (std::ranges::any_of(job.open(), &Sequence::is_stream)) return WaitReason::BatchFull;
   return crowded_out(model, streams_took_most_time);
 }
 
@@ -39,7 +39,7 @@ void report_standing(Job& job, bool streams_took_most_time) {
   bool behind = false;
   bool in_step = false;
   report.restores = false;
-  for (const Sequence& sequence : job.sequences) {
+  for (const Sequence& sequence : job.open()) {
     if (sequence.finished) continue;
     if (sequence.grant.tokens > 0 && !std::exchange(report.started, true)) report.miss = explain_miss(sequence);
     computes |= sequence.grant.tokens > 0;
@@ -48,7 +48,7 @@ void report_standing(Job& job, bool streams_took_most_time) {
     in_step |= sequence.resident && !is_behind(sequence);
   }
   report.set_back = report.started && behind && !in_step;
-  const bool idle = !computes && !report.restores && !std::ranges::all_of(job.sequences, &Sequence::finished);
+  const bool idle = !computes && !report.restores && !job.finished();
   report.wait = idle ? std::optional(why_idle(job, streams_took_most_time)) : std::nullopt;
   job.turn.reset();
 }

@@ -4,12 +4,14 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "cache/page_cache.h"
+#include "cache/state_cache.h"
 #include "scheduler/acceptance.h"
 #include "scheduler/cost_model.h"
 #include "scheduler/scheduler.h"
@@ -28,26 +30,32 @@ struct Grant {
   int drafts = 0;
   int draft_model_tokens = 0;  // Known tokens that the draft model reads.
   bool restores = false;
+  bool keeps_state = false;  // At the chunk's end.
 };
 
-// One choice of a request. It has known tokens and computed tokens, and a step closes part of the gap.
+// One choice or input of a request. It has known tokens and computed tokens, and a step closes part of the gap.
 struct Sequence {
   Sequence(Job& owner, int index, const PageKey& root);
 
   Tokens tokens() const;
   // The known tokens but the last, which has to be computed for its logits.
-  Tokens reusable() const { return tokens().first(known() - 1); }
+  Tokens reusable() const;
   int known() const { return static_cast<int>(tokens().size()); }
-  int computed() const { return table.computed(); }
+  int computed() const;
   int remaining() const { return known() - computed(); }
   // It yields a token for every token computed. These are what the latency target protects.
-  bool is_stream() const { return resident && remaining() == 1; }
+  bool is_stream() const;
+  // It ends when it knows this many tokens. An input never gets the last.
+  int final_length() const;
   Model& model() const;
 
   Job* job;
   int choice;
   std::vector<Token> text;  // The prompt and the output. Empty until there is output, so that forks share the prompt.
-  PageTable table;
+  PageTable table;          // Ahead of `state` only while the sequence restores.
+  StateHold state;
+  int kept_at = 0;        // The last position at which its state was kept or found.
+  int restore_goal = 0;   // The position of the state whose pages it is restoring.
   bool resident = false;  // Admitted to the pool, and not preempted since.
   bool finished = false;
   bool was_preempted = false;
@@ -62,6 +70,7 @@ struct Sequence {
   std::vector<Token> offered;
   Acceptance acceptance;
   PageTable draft_table;
+  StateHold draft_state;
 };
 
 struct CallerAccount {
@@ -76,16 +85,22 @@ enum class Turn { Served, AlreadyServed, AwaitsFork, NotAdmitted, NoPages, Batch
 // A request.
 struct Job {
   int prompt_tokens() const { return static_cast<int>(submission.prompt.size()); }
-  // A choice ends when it knows this many tokens.
-  int final_length() const { return prompt_tokens() + submission.max_tokens; }
   int priority_class() const { return static_cast<int>(submission.priority); }
+  // The sequences that a plan has to look at. Those before have finished, and those after are inputs that wait.
+  auto open() { return std::ranges::subrange(sequences.begin() + first_open, sequences.begin() + end_open); }
+  auto open() const { return std::ranges::subrange(sequences.begin() + first_open, sequences.begin() + end_open); }
+  bool finished() const { return first_open == std::ssize(sequences); }
 
-  Submission submission;
+  Submission submission;  // Its inputs have moved into the sequences.
   Model* model = nullptr;
   CallerAccount* account = nullptr;
   std::uint64_t arrival = 0;       // Counts up.
   std::deque<Sequence> sequences;  // Their addresses are stable.
-  bool queued = true;              // It has never been admitted.
+  int first_open = 0;
+  int end_open = 0;
+  bool has_inputs = false;
+  std::int64_t input_tokens_left = 0;  // Of the inputs that have not finished.
+  bool queued = true;                  // It has never been admitted.
   bool paused = false;
   int prompt_reached = 0;    // The most of the prompt that any choice has had computed.
   std::optional<Turn> turn;  // In the step that is being planned: of the first choice that had one of its own.
@@ -106,10 +121,13 @@ struct Executor {
   int rows_left() const { return max_logit_rows - shape.logit_rows; }
   // PageCache::reserve, which also counts the fresh pages that the batch will write.
   int reserve(PageTable& table, int end);
+  bool can_reserve(const StateHold& hold) const { return !states || states->can_reserve(hold); }
 
   int max_tokens;
   int max_logit_rows;
+  bool is_encoder;
   PageCache cache;
+  std::optional<StateCache> states;
   CostModel cost;
   StepShape shape;
 };
@@ -118,6 +136,11 @@ struct Model {
   Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex& snapshots, EvictionLog& evicted);
 
   PageOpCost& cost_of(PageOp::Kind kind) { return op_costs[static_cast<int>(kind)]; }
+  PageOpCost& state_cost_of(PageOp::Kind kind) { return state_op_costs[static_cast<int>(kind)]; }
+  // Whether one more sequence can be admitted, as far as state slots go.
+  bool has_free_seat() const {
+    return !target.states || std::ssize(residents) < running_sequences(target.states->size());
+  }
   // As of the last SchedulerState::planned_seconds().
   double planned_seconds() const { return planning.extra_seconds + target.cost.seconds(target.shape); }
 
@@ -126,6 +149,7 @@ struct Model {
   Executor target;
   std::optional<Executor> draft;
   std::array<PageOpCost, 3> op_costs;  // By PageOp::Kind.
+  std::array<PageOpCost, 3> state_op_costs;
   int jobs = 0;
   std::set<Sequence*, Seniority> residents;
   // Who is to compute the page that ends a prefix.
@@ -139,8 +163,10 @@ struct Model {
     int stream_tokens = 0;
     bool full = false;  // A chunk had to be cut.
     int saves = 0;
+    int state_saves = 0;
     double extra_seconds = 0;    // Page ops and the draft model.
     std::size_t priced_ops = 0;  // How many of the pending page ops that includes.
+    std::size_t priced_state_ops = 0;
   } planning;
 };
 
@@ -152,11 +178,32 @@ inline Model& Sequence::model() const {
   return *job->model;
 }
 
+inline Tokens Sequence::reusable() const {
+  return tokens().first(job->submission.every_row ? 0 : known() - 1);
+}
+
+inline int Sequence::computed() const {
+  return model().target.states ? state.position() : table.computed();
+}
+
+inline bool Sequence::is_stream() const {
+  return resident && remaining() == 1 && !job->has_inputs;
+}
+
+inline int Sequence::final_length() const {
+  return job->has_inputs ? known() + 1 : job->prompt_tokens() + job->submission.max_tokens;
+}
+
 // Changes a sequence's grant, and its model's batch to match.
 void set_grant(Sequence& sequence, int tokens, int drafts);
 // The logit rows of a grant.
 int logit_rows(const Sequence& sequence, int tokens, int drafts);
 
+// The furthest position at which a sequence could go on with the pages and states in `where`.
+int furthest_state(const Sequence& sequence, Where where);
+
+// Gives back what the sequence holds of the draft model's pool.
+void release_draft(Sequence& sequence);
 // Takes a sequence out of the pool, and out of the step that is being planned.
 void vacate(Sequence& sequence);
 
@@ -167,6 +214,8 @@ struct SchedulerState {
   double planned_seconds();
   sched::Sequence* find(SequenceId id);
   void finish(sched::Sequence& sequence);
+  // Finishes all its sequences.
+  void stop(sched::Job& job);
   void leave_queue(sched::Job& job);
 
   SchedulerOptions options;

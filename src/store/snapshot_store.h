@@ -13,7 +13,8 @@
 
 namespace tickwise {
 
-// The bytes of KV pages under a size cap. The least recently used go first, but never a prefix before what follows it.
+// The bytes of KV pages and of sequences' states, under a size cap.
+// The least recently used go first, but never a prefix before what follows it.
 // One store serves all models, because a label's key covers the model's fingerprint and the caller's scope.
 // One thread at a time calls it. Trouble with memory or the disk costs entries and throws nothing.
 class SnapshotStore {
@@ -45,7 +46,7 @@ std::unique_ptr<SnapshotStore> make_memory_store(std::uint64_t capacity);
 struct DiskStoreOptions {
   std::filesystem::path directory;  // Made when missing.
   std::uint64_t capacity = 0;       // Bytes on disk.
-  // Resident memory for saves that wait for the disk and for one restore. Two pages' worth is used where that is more.
+  // Resident memory for saves that wait for the disk and for one restore. Two entries' worth, if that is more.
   std::uint64_t buffer_bytes = std::uint64_t{32} << 20;
 };
 

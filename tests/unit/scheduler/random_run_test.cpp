@@ -10,13 +10,18 @@ struct Setting {
   CacheMode mode;
   bool write_through;
   int steps;
+  bool state_and_inputs = false;
 };
 
 // Two small pools under constant pressure. The second model has a draft model and cramped batches.
+// With `state_and_inputs` all three have few state slots, there is an encoder too, and some requests are of inputs.
 // --gtest_random_seed=N gives another run.
 class RandomRun : public testing::TestWithParam<Setting> {
  protected:
   static constexpr std::array<int, 2> kPages = {14, 8};
+  static constexpr std::array<int, 2> kStateSlots = {9, 3};
+  static constexpr ModelId kEncoder = 2;
+  static constexpr int kEncoderTokens = 100;
 
   RandomRun()
       : sim({.cache_mode = GetParam().mode, .write_through = GetParam().write_through},
@@ -26,12 +31,20 @@ class RandomRun : public testing::TestWithParam<Setting> {
     sim.stop_chance = 0.004;
     sim.store_fault_chance = 0.05;
     sim.batch_fault_chance = 0.002;
-    sim.add_model(0, {.target = Machine().spec(kPages[0]), .fingerprint = "large"});
+    sim.add_model(0, {.target = Machine().spec(kPages[0], state_slots(0)), .fingerprint = "large"});
     add_second_model();
+    if (!GetParam().state_and_inputs) return;
+    ModelSpec encoder{.target = Machine{0.1}.encoder_spec(), .fingerprint = "encoder"};
+    encoder.target.max_tokens = kEncoderTokens;
+    sim.add_model(kEncoder, encoder, Machine{0.1});
   }
 
+  static int state_slots(ModelId model) { return GetParam().state_and_inputs ? kStateSlots[model] : 0; }
+
   void add_second_model() {
-    ModelSpec spec{.target = Machine{0.5}.spec(kPages[1]), .draft = Machine{0.03}.spec(7), .fingerprint = "small"};
+    ModelSpec spec{.target = Machine{0.5}.spec(kPages[1], state_slots(1)),
+                   .draft = Machine{0.03}.spec(7, state_slots(1) / 2),
+                   .fingerprint = "small"};
     spec.target.max_tokens = 24;
     spec.target.max_logit_rows = 5;
     spec.draft->max_tokens = 40;
@@ -41,6 +54,21 @@ class RandomRun : public testing::TestWithParam<Setting> {
 
   int below(int limit) { return static_cast<int>(sim.random() % limit); }
   RequestId any_request() { return sim.active[below(static_cast<int>(sim.active.size()))]; }
+
+  // Adds boundaries, or turns the prompt into inputs that start alike.
+  void vary(Submission& request) {
+    const int length = static_cast<int>(request.prompt.size());
+    for (int count = below(6); count > 0; --count) request.boundaries.push_back(below(length + 2));
+    if (!sim.chance(0.2)) return;
+    if (sim.chance(0.5)) request.model = kEncoder;
+    const int longest = request.model == kEncoder ? std::min(length, kEncoderTokens) : length;
+    for (int count = 1 + below(request.model == kEncoder ? 12 : 3); count > 0; --count) {
+      request.inputs.emplace_back(request.prompt.begin(), request.prompt.begin() + 1 + below(longest));
+    }
+    request.every_row = sim.chance(0.2);
+    request.prompt.clear();
+    request.choices = 1;
+  }
 
   // Mostly a part of an earlier text, so that prompts meet and part at any position.
   void submit() {
@@ -61,6 +89,7 @@ class RandomRun : public testing::TestWithParam<Setting> {
     request.cache_salt = sim.chance(0.1) ? "salt" : "";
     if (sim.chance(0.1)) request.deadline = sim.now + below(50) * 0.1;
     text = request.prompt;
+    if (GetParam().state_and_inputs) vary(request);
     for (int copies = sim.chance(0.2) ? 3 : 1; copies > 0; --copies) sim.submit(request);
   }
 
@@ -88,7 +117,10 @@ class RandomRun : public testing::TestWithParam<Setting> {
     std::erase_if(sim.clients, [&](const auto& entry) {
       const Simulation::Client& client = entry.second;
       if (!client.report) return false;
-      EXPECT_LT(client.report->cached_tokens, std::ssize(client.submission.prompt));
+      const Submission& request = client.submission;
+      std::size_t tokens = request.prompt.size();
+      for (const std::vector<Token>& input : request.inputs) tokens += input.size();
+      EXPECT_LT(client.report->cached_tokens, request.every_row || request.model == kEncoder ? 1 : tokens);
       EXPECT_LE(client.report->restored_tokens, client.report->cached_tokens);
       EXPECT_TRUE(client.report->preemptions > 0 || client.report->recomputed_tokens == 0);
       cached += client.report->cached_tokens;
@@ -114,6 +146,9 @@ TEST_P(RandomRun, EveryPageIsRightAfterEveryStep) {
     for (const ModelId model : {0, 1}) {
       const PageCounts pages = sim.scheduler.pages(model).counts();
       ASSERT_EQ(pages.free + pages.in_use + pages.cached, kPages[model]);
+      const PageCounts slots = sim.scheduler.state_slots(model);
+      ASSERT_EQ(slots.free + slots.in_use + slots.cached, state_slots(model));
+      ASSERT_LE(slots.in_use, running_sequences(state_slots(model)));
     }
     ASSERT_LE(sim.scheduler.waiting(), std::ssize(sim.active));
   }
@@ -135,15 +170,27 @@ TEST_P(RandomRun, EveryPageIsRightAfterEveryStep) {
   EXPECT_GT(stats.accepted_tokens, 100);
   EXPECT_GT(stats.drafted_tokens, stats.accepted_tokens + 100);
   EXPECT_GT(sim.page_ops[static_cast<int>(PageOp::Kind::Copy)], 100);
+  if (!GetParam().state_and_inputs) return;
+  for (const ModelId model : {0, 1}) EXPECT_EQ(sim.scheduler.state_slots(model).in_use, 0);
+  EXPECT_GT(sim.state_ops[static_cast<int>(PageOp::Kind::Copy)], 50);
+  EXPECT_EQ(sim.state_ops[static_cast<int>(PageOp::Kind::Restore)] > 10, restored > 0);
 }
 
-// 100,000 steps in all.
+// 100,000 steps in each.
 INSTANTIATE_TEST_SUITE_P(CacheModes, RandomRun,
                          testing::Values(Setting{"Off", CacheMode::Off, false, 10000},
                                          Setting{"Live", CacheMode::Live, false, 20000},
                                          Setting{"Snapshot", CacheMode::Snapshot, false, 20000},
                                          Setting{"Both", CacheMode::LiveAndSnapshot, false, 24000},
                                          Setting{"WriteThrough", CacheMode::LiveAndSnapshot, true, 26000}),
+                         [](const auto& setting) { return setting.param.name; });
+
+INSTANTIATE_TEST_SUITE_P(StateAndInputs, RandomRun,
+                         testing::Values(Setting{"Off", CacheMode::Off, false, 10000, true},
+                                         Setting{"Live", CacheMode::Live, false, 20000, true},
+                                         Setting{"Snapshot", CacheMode::Snapshot, false, 20000, true},
+                                         Setting{"Both", CacheMode::LiveAndSnapshot, false, 24000, true},
+                                         Setting{"WriteThrough", CacheMode::LiveAndSnapshot, true, 26000, true}),
                          [](const auto& setting) { return setting.param.name; });
 
 }  // namespace

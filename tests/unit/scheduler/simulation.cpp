@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 #include <string>
 
@@ -22,6 +23,19 @@ std::uint64_t first_state(const Submission& submission) {
   return mix(mix(submission.model, hash(submission.caller.cache_group)), hash(submission.cache_salt));
 }
 
+// Checks that the slot has the state of exactly the tokens before the segment, and moves it on as a back end does.
+void move_state(std::map<int, std::uint64_t>& slot, const Segment& segment, std::uint64_t before,
+                std::span<const std::uint64_t> after) {
+  int position = segment.first_position;
+  require(position == 0 || (slot.contains(position) && slot[position] == before), "a state slot has the wrong state");
+  slot.erase(slot.upper_bound(position), slot.end());
+  const int resumable = segment.end_position() - segment.tentative;
+  for (const std::uint64_t state : after) {
+    if (++position >= resumable) slot[position] = state;
+  }
+  slot.erase(slot.begin(), slot.lower_bound(resumable));
+}
+
 }  // namespace
 
 double Machine::seconds(const StepShape& shape) const {
@@ -30,7 +44,7 @@ double Machine::seconds(const StepShape& shape) const {
                   5e-6 * static_cast<double>(shape.positions_read) + 3.5e-7 * static_cast<double>(shape.attended));
 }
 
-ExecutorSpec Machine::spec(int pages) const {
+ExecutorSpec Machine::spec(int pages, int state_slots) const {
   const auto scaled = [&](double value) { return static_cast<std::int64_t>(value * scale); };
   ExecutorSpec spec{.pages = pages,
                     .max_tokens = 512,
@@ -45,7 +59,17 @@ ExecutorSpec Machine::spec(int pages) const {
     shape.add_segment(0, tokens, 1);
     spec.warm_up.push_back({shape, seconds(shape)});
   }
+  spec.state_slots = state_slots;
+  if (state_slots > 0) spec.state_bytes = scaled(19 << 20);
   return spec;
+}
+
+ExecutorSpec Machine::encoder_spec() const {
+  ExecutorSpec encoder = spec(0);
+  encoder.page_bytes = 0;
+  encoder.max_logit_rows = encoder.max_tokens;
+  encoder.is_encoder = true;
+  return encoder;
 }
 
 std::vector<Token> fresh(int name, int count) {
@@ -70,20 +94,23 @@ Simulation::Simulation(const SchedulerOptions& options, std::uint64_t seed) : sc
 
 void Simulation::add_model(ModelId id, const ModelSpec& spec, Machine machine) {
   scheduler.add_model(id, spec);
-  FakeModel& model = models_[id] = {{spec.target, machine, std::vector<Page>(spec.target.pages)}};
+  FakeModel& model = models_.insert_or_assign(id, FakeModel{Backend(spec.target, machine)}).first->second;
   if (spec.draft) {
     const Machine small{static_cast<double>(spec.draft->page_bytes) / (6 << 20)};
-    model.draft = {*spec.draft, small, std::vector<Page>(spec.draft->pages)};
+    model.draft.emplace(*spec.draft, small);
   }
 }
 
 RequestId Simulation::submit(Submission submission) {
   submission.id = ++last_id_;
   scheduler.add(submission, now);
-  Choice choice{.tokens = submission.prompt};
-  std::uint64_t state = first_state(submission);
-  for (const Token token : choice.tokens) choice.states.push_back(state = mix(state, token));
-  clients[last_id_] = {submission, now, std::vector<Choice>(submission.choices, choice)};
+  Client& client = clients[last_id_] = {submission, now};
+  for (const std::vector<Token>& text :
+       submission.inputs.empty() ? std::vector(submission.choices, submission.prompt) : submission.inputs) {
+    Choice& choice = client.choices.emplace_back(Choice{.tokens = text});
+    std::uint64_t state = first_state(submission);
+    for (const Token token : text) choice.states.push_back(state = mix(state, token));
+  }
   active.push_back(last_id_);
   return last_id_;
 }
@@ -91,6 +118,7 @@ RequestId Simulation::submit(Submission submission) {
 void Simulation::end(RequestId id) {
   require(std::erase(active, id) == 1, "a request ended twice");
   const RequestReport& report = clients.at(id).report.emplace(scheduler.remove(id));
+  clients.at(id).ended = now;
   totals.preemptions += report.preemptions;
   totals.accepted_tokens += report.accepted_tokens;
 }
@@ -113,26 +141,48 @@ std::vector<Token> Simulation::guess(SequenceId id, int count) {
   return guesses;
 }
 
-PageOpResult Simulation::carry_out(Backend& backend, const PageOp& op) {
-  Page& page = backend.pages.at(op.page);
-  double seconds = 0.001 * backend.machine.scale;
-  if (op.kind == PageOp::Kind::Copy) {
-    page = backend.pages.at(op.source);
-  } else if (op.kind == PageOp::Kind::Save) {
+PageOpResult Simulation::use_store(const PageOp& op, Page& page) {
+  if (op.kind == PageOp::Kind::Save) {
     if (store_busy) return {PageOpStatus::Busy};
     if (chance(store_fault_chance)) return {PageOpStatus::Failed};
     store[op.label.key] = {op.label, page};
-    seconds = save_seconds;
-  } else {
-    if (chance(store_fault_chance)) store.erase(op.label.key);
-    page.fill(0);
-    if (!store.contains(op.label.key)) return {PageOpStatus::Failed};
-    page = store[op.label.key].second;
-    seconds = restore_seconds;
+    return {PageOpStatus::Done, save_seconds};
   }
-  ++page_ops[static_cast<int>(op.kind)];
-  now += seconds;
-  return {PageOpStatus::Done, seconds};
+  if (chance(store_fault_chance)) store.erase(op.label.key);
+  page.fill(0);
+  if (!store.contains(op.label.key)) return {PageOpStatus::Failed};
+  page = store[op.label.key].second;
+  return {PageOpStatus::Done, restore_seconds};
+}
+
+PageOpResult Simulation::carry_out(Backend& backend, const PageOp& op) {
+  Page& page = backend.pages.at(op.page);
+  PageOpResult result{PageOpStatus::Done, 0.001 * backend.machine.scale};
+  if (op.kind == PageOp::Kind::Copy) {
+    page = backend.pages.at(op.source);
+  } else {
+    result = use_store(op, page);
+  }
+  if (result.status == PageOpStatus::Done) ++page_ops[static_cast<int>(op.kind)];
+  now += result.seconds;
+  return result;
+}
+
+PageOpResult Simulation::carry_out_on_state(Backend& backend, const PageOp& op) {
+  const bool copies = op.kind == PageOp::Kind::Copy;
+  require(copies || op.label.is_state(), "a state is stored under a page's label");
+  Page bytes{};
+  if (op.kind != PageOp::Kind::Restore) {
+    StateByPosition& source = backend.slots.at(copies ? op.source : op.page);
+    require(source.contains(op.position), "a slot is read where it cannot resume");
+    bytes[0] = source[op.position];
+    source = {{op.position, bytes[0]}};
+  }
+  const PageOpResult result = copies ? PageOpResult{PageOpStatus::Done, 0.003} : use_store(op, bytes);
+  backend.slots.at(op.page) = {{op.position, bytes[0]}};
+  if (result.status == PageOpStatus::Done) ++state_ops[static_cast<int>(op.kind)];
+  now += result.seconds;
+  return result;
 }
 
 std::vector<std::vector<std::uint64_t>> Simulation::run_batch(Backend& backend, const Batch& batch,
@@ -141,15 +191,22 @@ std::vector<std::vector<std::uint64_t>> Simulation::run_batch(Backend& backend, 
   require(shape.tokens <= backend.spec.max_tokens, "too many tokens");
   require(shape.logit_rows <= backend.spec.max_logit_rows, "too many logit rows");
   std::map<PageId, std::size_t> writers;
+  std::set<StateSlot> written_slots;
   std::vector<std::vector<std::uint64_t>> states(batch.size());
   for (std::size_t i = 0; i < batch.size(); ++i) {
     const Segment& segment = batch[i];
     const Choice& owner = choice(owners[i]);
     int position = segment.first_position;
     require(!segment.tokens.empty(), "an empty segment");
+    require((segment.state_slot == kNoStateSlot) == backend.slots.empty(), "a state slot is missing, or is not needed");
+    if (backend.spec.is_encoder) {
+      require(position == 0 && std::ranges::equal(segment.tokens, owner.tokens), "an encoder's input is not whole");
+      continue;
+    }
     require(position + segment.tokens.size() <= segment.pages.size() * kPageTokens, "too few pages");
     std::uint64_t state =
         position == 0 ? first_state(clients.at(owners[i].request).submission) : owner.states.at(position - 1);
+    const std::uint64_t before = state;
     for (const Token token : segment.tokens) {
       require(position >= std::ssize(owner.tokens) || token == owner.tokens[position], "a wrong known token");
       const PageId page = segment.pages[position / kPageTokens];
@@ -157,6 +214,9 @@ std::vector<std::vector<std::uint64_t>> Simulation::run_batch(Backend& backend, 
       backend.pages.at(page)[position++ % kPageTokens] = state = mix(state, token);
       states[i].push_back(state);
     }
+    if (backend.slots.empty()) continue;
+    require(written_slots.insert(segment.state_slot).second, "two segments write one state slot");
+    move_state(backend.slots.at(segment.state_slot), segment, before, states[i]);
   }
   // After all writes, so that one into another sequence's page shows whatever the order.
   for (std::size_t i = 0; i < batch.size(); ++i) {
@@ -175,7 +235,7 @@ void Simulation::run_draft_model(Backend& draft, ModelStep& step, ModelStepResul
   Batch batch;
   std::vector<SequenceId> owners;
   for (const DraftWork& turn : step.draft_work) {
-    batch.push_back({turn.tokens, turn.first_position, turn.guesses > 0 ? 1 : 0, turn.pages});
+    batch.push_back({turn.tokens, turn.first_position, turn.guesses > 0 ? 1 : 0, turn.pages, turn.state_slot});
     owners.push_back(step.work.at(turn.work).sequence);
   }
   const auto states = run_batch(draft, batch, owners);
@@ -195,6 +255,7 @@ void Simulation::run_draft_model(Backend& draft, ModelStep& step, ModelStepResul
       require(position / kPageTokens < std::ssize(turn.pages), "too few pages for the guesses");
       draft.pages.at(turn.pages[position / kPageTokens])[position % kPageTokens] = state =
           mix(state, guesses[round - 1]);
+      if (!draft.slots.empty()) draft.slots[turn.state_slot][position + 1] = state;
       rounds[round].add_segment(position, 1, 1);
     }
   }
@@ -204,10 +265,27 @@ void Simulation::run_draft_model(Backend& draft, ModelStep& step, ModelStepResul
   }
 }
 
+void Simulation::verify_input(const Work& work) {
+  Choice& input = choice(work.sequence);
+  const int end = work.segment().end_position();
+  input.finished = end == std::ssize(input.tokens);
+  require(work.draft_tokens == 0, "guesses for an input");
+  if (!clients.at(work.sequence.request).submission.every_row) {
+    require(work.logit_rows == (input.finished ? 1 : 0), "wrong rows for an input");
+    return;
+  }
+  require(work.logit_rows == std::ssize(work.tokens) && work.first_position <= input.rows, "a token has no row");
+  input.rows = std::max(input.rows, end);
+}
+
 WorkResult Simulation::verify(const Work& work, const std::vector<std::uint64_t>& states) {
   const Client& client = clients.at(work.sequence.request);
   Choice& owner = choice(work.sequence);
   require(!client.paused && !owner.finished, "work for a sequence that is paused or has finished");
+  if (!client.submission.inputs.empty()) {
+    verify_input(work);
+    return {};
+  }
   const int known_end = work.first_position + static_cast<int>(work.tokens.size()) - work.draft_tokens;
   require(work.logit_rows == (known_end == std::ssize(owner.tokens) ? 1 + work.draft_tokens : 0), "wrong logit rows");
   WorkResult result;
@@ -229,6 +307,7 @@ ModelStepResult Simulation::carry_out(ModelStep& step) {
   FakeModel& model = models_.at(step.model);
   ModelStepResult result;
   for (const PageOp& op : step.page_ops) result.page_ops.push_back(carry_out(model.target, op));
+  for (const PageOp& op : step.state_ops) result.state_ops.push_back(carry_out_on_state(model.target, op));
   if (model.draft) run_draft_model(*model.draft, step, result);
   Batch batch;
   std::vector<SequenceId> owners;
@@ -244,6 +323,9 @@ ModelStepResult Simulation::carry_out(ModelStep& step) {
   if (untouched_before > 0) result.seconds += first_touch_seconds * static_cast<double>(untouched_before - untouched());
   now += result.seconds;
   result.failed = chance(batch_fault_chance);
+  for (const Segment& segment : batch) {
+    if (result.failed && segment.state_slot != kNoStateSlot) model.target.slots[segment.state_slot].clear();
+  }
   for (std::size_t i = 0; i < batch.size() && !result.failed; ++i)
     result.work.push_back(verify(step.work[i], states[i]));
   return result;

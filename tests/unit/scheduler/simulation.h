@@ -17,7 +17,8 @@ struct Machine {
 
   double seconds(const StepShape& shape) const;
   // With the engine's usual warm-up.
-  ExecutorSpec spec(int pages) const;
+  ExecutorSpec spec(int pages, int state_slots = 0) const;
+  ExecutorSpec encoder_spec() const;
 };
 
 // Tokens that no other `name` starts with.
@@ -26,6 +27,7 @@ std::vector<Token> operator+(std::vector<Token> a, const std::vector<Token>& b);
 
 // A scheduler with a fake engine. A page's slot holds a hash of the scope and of all tokens up to its position, and the
 // next token is a function of that. Every step checks each slot that it reads, and throws at a wrong one.
+// A state slot holds the same hash, for its last position and for the tentative ones before it.
 class Simulation {
  public:
   using Page = std::array<std::uint64_t, kPageTokens>;
@@ -34,6 +36,7 @@ class Simulation {
     std::vector<Token> tokens;          // The prompt and the output.
     std::vector<std::uint64_t> states;  // What each position's slot must hold.
     std::vector<double> times;          // Of each output token.
+    int rows = 0;                       // Of an input: the end of the positions that have had a row.
     bool finished = false;
   };
 
@@ -43,6 +46,7 @@ class Simulation {
     std::vector<Choice> choices;
     bool paused = false;
     bool expired = false;
+    double ended = 0;
     std::optional<RequestReport> report;  // Set when it has ended.
 
     double first_token() const { return choices[0].times.at(0) - sent; }
@@ -83,6 +87,7 @@ class Simulation {
   std::vector<RequestId> active;
   std::map<PageKey, std::pair<PageLabel, Page>> store;
   std::array<int, 3> page_ops{};  // Those that were done, by kind.
+  std::array<int, 3> state_ops{};
   double now = 0;
   std::mt19937_64 random;
 
@@ -100,10 +105,15 @@ class Simulation {
   bool chance(double p) { return p > 0 && static_cast<double>(random() >> 11) * 0x1p-53 < p; }
 
  private:
+  using StateByPosition = std::map<int, std::uint64_t>;  // Where a slot can resume.
   struct Backend {
+    Backend(const ExecutorSpec& executor, Machine runs_on)
+        : spec(executor), machine(runs_on), pages(spec.pages), slots(spec.state_slots) {}
+
     ExecutorSpec spec;
     Machine machine;
     std::vector<Page> pages;
+    std::vector<StateByPosition> slots;
   };
   struct FakeModel {
     Backend target;
@@ -114,12 +124,15 @@ class Simulation {
   void check_standings(const Plan& plan) const;
   Token sample(std::uint64_t state, int choice) const;
   std::vector<Token> guess(SequenceId id, int count);
+  PageOpResult use_store(const PageOp& op, Page& page);
   PageOpResult carry_out(Backend& backend, const PageOp& op);
+  PageOpResult carry_out_on_state(Backend& backend, const PageOp& op);
   ModelStepResult carry_out(ModelStep& step);
   void run_draft_model(Backend& draft, ModelStep& step, ModelStepResult& result);
   // Returns the state after each token of each segment.
   std::vector<std::vector<std::uint64_t>> run_batch(Backend& backend, const Batch& batch,
                                                     const std::vector<SequenceId>& owners);
+  void verify_input(const Work& work);
   WorkResult verify(const Work& work, const std::vector<std::uint64_t>& states);
 
   std::map<ModelId, FakeModel> models_;

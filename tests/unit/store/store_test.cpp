@@ -80,6 +80,24 @@ TEST_P(EitherStore, GivesBackExactlyWhatWasSaved) {
   EXPECT_EQ(store->save(label(1), kBytes, [](auto) { ADD_FAILURE() << "saved twice"; }), PageOpStatus::Done);
 }
 
+TEST_F(Disk, AStateLargerThanTheBuffersSurvivesARestartBesideItsPage) {
+  const PageLabel state = make_state_label(label(1).key, std::array{4, 5});
+  constexpr std::size_t kStateBytes = 10 * kBytes;
+  {
+    const auto store =
+        make_disk_store({.directory = dir.path() / "cache", .capacity = 20 * kBytes, .buffer_bytes = kBytes});
+    save(*store, label(1));
+    const auto fill = [](std::span<std::byte> bytes) { std::ranges::fill(bytes, std::byte{7}); };
+    ASSERT_EQ(store->save(state, kStateBytes, fill), PageOpStatus::Done);
+  }
+  const auto store = open();
+  EXPECT_THAT(store->labels(), UnorderedElementsAre(label(1), state));
+  std::size_t right = 0;
+  store->restore(state, kStateBytes, [&](auto bytes) { right = std::ranges::count(bytes, std::byte{7}); });
+  EXPECT_EQ(right, kStateBytes);
+  EXPECT_TRUE(restores(*store, label(1)));
+}
+
 TEST_P(EitherStore, ConfirmsTheTokensAndTheSize) {
   const auto store = make(4);
   save(*store, label(1));
