@@ -31,12 +31,6 @@ std::optional<std::string> template_in(const json::object& object, std::string_v
   return std::nullopt;
 }
 
-// A broken link counts, so that reading it gives an error rather than another template.
-bool is_present(const std::filesystem::path& path) {
-  std::error_code error;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, error));
-}
-
 }  // namespace
 
 std::optional<std::string> find_chat_template(const ModelFiles& files) {

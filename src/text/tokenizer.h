@@ -12,6 +12,14 @@
 
 namespace tickwise {
 
+// What a model's files put round a text that nothing will continue, or round two: prefix, A, separator, B, suffix.
+struct Enclosure {
+  std::vector<Token> prefix;  // BOS, [CLS] or nothing.
+  std::vector<Token> separator;
+  std::vector<Token> suffix;
+  bool types_second_text = false;  // B and the suffix have token type 1.
+};
+
 // Immutable, so any number of threads may use one.
 class Tokenizer {
  public:
@@ -24,6 +32,7 @@ class Tokenizer {
 
   // For a text that nothing will continue: with all that the model's files put round one, such as [CLS] and [SEP].
   virtual std::vector<Token> encode_enclosed(const MarkedText& text) const = 0;
+  virtual const Enclosure& enclosure() const = 0;
 
   // The inverse of encode, control tokens included, as valid UTF-8. Refuses an id outside the vocabulary.
   virtual std::string decode(std::span<const Token> tokens) const = 0;

@@ -55,8 +55,8 @@ class FolderReader {
     // Gemma cannot do without its BOS, although some of its files leave it to the chat template.
     const bool needs_bos = class_.starts_with("GemmaTokenizer") && add_bos_.value_or(true);
     const bool adds_bos = needs_bos || (!has_template_ && add_bos_.value_or(false));
-    if (adds_bos && pipeline_.prefix.empty() && pipeline_.bos) pipeline_.prefix = {*pipeline_.bos};
-    if (!has_template_ && add_eos_ && pipeline_.eos) pipeline_.suffix = {*pipeline_.eos};
+    if (adds_bos && pipeline_.enclosure.prefix.empty() && pipeline_.bos) pipeline_.enclosure.prefix = {*pipeline_.bos};
+    if (!has_template_ && add_eos_ && pipeline_.eos) pipeline_.enclosure.suffix = {*pipeline_.eos};
     with_place(folder_.string(), [&] { finish_pipeline(pipeline_, model_); });
     return std::move(pipeline_);
   }

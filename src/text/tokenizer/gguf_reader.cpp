@@ -87,8 +87,15 @@ class GgufReader {
 
   // The arguments say what such a model wants, for a file that does not.
   void read_enclosure(bool adds_bos, bool adds_eos = false) {
-    if (pipeline_.bos && fields_.flag("add_bos_token").value_or(adds_bos)) pipeline_.prefix = {*pipeline_.bos};
-    if (pipeline_.eos && fields_.flag("add_eos_token").value_or(adds_eos)) pipeline_.suffix = {*pipeline_.eos};
+    if (pipeline_.bos && fields_.flag("add_bos_token").value_or(adds_bos))
+      pipeline_.enclosure.prefix = {*pipeline_.bos};
+    if (pipeline_.eos && fields_.flag("add_eos_token").value_or(adds_eos))
+      pipeline_.enclosure.suffix = {*pipeline_.eos};
+    pipeline_.enclosure.separator = pipeline_.enclosure.suffix;
+    // RoBERTa's first text ends like any other, and a separator follows.
+    if (pipeline_.eos && fields_.flag("add_sep_token").value_or(adds_eos)) {
+      pipeline_.enclosure.separator.push_back(token("seperator_token_id").value_or(*pipeline_.eos));
+    }
   }
 
   // It comes before any other step.
@@ -145,7 +152,7 @@ class GgufReader {
   ModelSettings read_gemma4() {
     read_enclosure(true);
     // The model cannot do without it, although the first conversions say so.
-    if (pipeline_.bos) pipeline_.prefix = {*pipeline_.bos};
+    if (pipeline_.bos) pipeline_.enclosure.prefix = {*pipeline_.bos};
     return bpe_with_space_marks(listed_merges(), false);
   }
 
@@ -162,8 +169,10 @@ class GgufReader {
       const std::optional<Token> id = token(key);
       return id ? *id : vocabulary().require(spelling);
     };
-    pipeline_.prefix = {pipeline_.bos ? *pipeline_.bos : token_or("cls_token_id", "[CLS]")};
-    pipeline_.suffix = {token_or("seperator_token_id", "[SEP]")};  // GGUF spells it so.
+    pipeline_.enclosure.prefix = {pipeline_.bos ? *pipeline_.bos : token_or("cls_token_id", "[CLS]")};
+    pipeline_.enclosure.suffix = {token_or("seperator_token_id", "[SEP]")};  // GGUF spells it so.
+    pipeline_.enclosure.separator = pipeline_.enclosure.suffix;
+    pipeline_.enclosure.types_second_text = true;
     return WordPieceSettings{.unknown = token_or("unknown_token_id", "[UNK]")};
   }
 

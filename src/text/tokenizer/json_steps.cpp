@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 
 #include "base/utf8.h"
 
@@ -204,23 +205,48 @@ std::int64_t paired_id(const Fields& step, std::string_view key) {
   return pair->back().get_int64();
 }
 
-void read_template(const Fields& step, Pipeline& pipeline) {
-  std::vector<Token>* side = &pipeline.prefix;
-  for (const Fields& item : objects_in(step, "single")) {
-    if (item.find("Sequence") != nullptr || item.find("seq") != nullptr) {
-      side = &pipeline.suffix;
-      continue;
-    }
-    // Version 2 has the ids in place, version 1 the name of an entry that has them.
-    std::optional<Fields> entry = item;
-    if (const std::optional<Fields> special = item.object("SpecialToken")) {
-      const std::string_view name = special->required_text("id");
-      const std::optional<Fields> table = step.object("special_tokens");
-      entry = table ? table->object(name) : std::nullopt;
-      if (!entry) refuse("the post-processor does not define {}", quote(name));
-    }
-    for (const std::int64_t id : entry->required_counts("ids")) append_token(id, *pipeline.vocabulary, *side);
+bool stands_for_text(const Fields& item) {
+  return item.find("Sequence") != nullptr || item.find("seq") != nullptr;
+}
+
+void append_template_item(const Fields& step, const Fields& item, const Vocabulary& vocabulary,
+                          std::vector<Token>& tokens) {
+  // Version 2 has the ids in place, version 1 the name of an entry that has them.
+  std::optional<Fields> entry = item;
+  if (const std::optional<Fields> special = item.object("SpecialToken")) {
+    const std::string_view name = special->required_text("id");
+    const std::optional<Fields> table = step.object("special_tokens");
+    entry = table ? table->object(name) : std::nullopt;
+    if (!entry) refuse("the post-processor does not define {}", quote(name));
   }
+  for (const std::int64_t id : entry->required_counts("ids")) append_token(id, vocabulary, tokens);
+}
+
+void read_template(const Fields& step, const Vocabulary& vocabulary, Enclosure& enclosure) {
+  int texts = 0;
+  for (const Fields& item : objects_in(step, "single")) {
+    if (stands_for_text(item)) {
+      ++texts;
+    } else {
+      append_template_item(step, item, vocabulary, texts == 0 ? enclosure.prefix : enclosure.suffix);
+    }
+  }
+  texts = 0;
+  for (const Fields& item : objects_in(step, "pair")) {
+    if (stands_for_text(item)) {
+      ++texts;
+      enclosure.types_second_text = item.object("Sequence").value_or(item).integer("type_id", 0, INT_MAX) > 0;
+    } else if (texts == 1) {
+      append_template_item(step, item, vocabulary, enclosure.separator);
+    }
+  }
+}
+
+void read_cls_and_sep(const Fields& step, bool is_roberta, const Vocabulary& vocabulary, Enclosure& enclosure) {
+  append_token(paired_id(step, "cls"), vocabulary, enclosure.prefix);
+  append_token(paired_id(step, "sep"), vocabulary, enclosure.suffix);
+  enclosure.separator.assign(is_roberta ? 2 : 1, enclosure.suffix.back());
+  enclosure.types_second_text = !is_roberta;
 }
 
 }  // namespace
@@ -252,10 +278,9 @@ bool read_json_steps(const Fields& file, Pipeline& pipeline) {
     const std::string_view type = step.required_text("type");
     if (type == "ByteLevel") continue;  // It only moves offsets.
     if (type == "TemplateProcessing") {
-      read_template(step, pipeline);
+      read_template(step, *pipeline.vocabulary, pipeline.enclosure);
     } else if (type == "BertProcessing" || type == "RobertaProcessing") {
-      append_token(paired_id(step, "cls"), *pipeline.vocabulary, pipeline.prefix);
-      append_token(paired_id(step, "sep"), *pipeline.vocabulary, pipeline.suffix);
+      read_cls_and_sep(step, type == "RobertaProcessing", *pipeline.vocabulary, pipeline.enclosure);
     } else {
       refuse_step("post-processor", step);
     }

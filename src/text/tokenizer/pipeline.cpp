@@ -92,7 +92,7 @@ class PipelineTokenizer final : public Tokenizer {
         pipeline_.model->encode(pipeline_.pre_tokenizer.apply(plain, stretch.begin == 0 && part.begin == 0), tokens);
       });
     });
-    const std::vector<Token>& prefix = pipeline_.prefix;
+    const std::vector<Token>& prefix = pipeline_.enclosure.prefix;
     if (add_special_tokens && std::ranges::mismatch(prefix, tokens).in1 != prefix.end()) {
       tokens.insert(tokens.begin(), prefix.begin(), prefix.end());
     }
@@ -101,10 +101,12 @@ class PipelineTokenizer final : public Tokenizer {
 
   std::vector<Token> encode_enclosed(const MarkedText& text) const override {
     std::vector<Token> tokens = encode(text, false);
-    tokens.insert(tokens.begin(), pipeline_.prefix.begin(), pipeline_.prefix.end());
-    tokens.insert(tokens.end(), pipeline_.suffix.begin(), pipeline_.suffix.end());
+    tokens.insert(tokens.begin(), pipeline_.enclosure.prefix.begin(), pipeline_.enclosure.prefix.end());
+    tokens.insert(tokens.end(), pipeline_.enclosure.suffix.begin(), pipeline_.enclosure.suffix.end());
     return tokens;
   }
+
+  const Enclosure& enclosure() const override { return pipeline_.enclosure; }
 
   std::string decode(std::span<const Token> tokens) const override {
     std::string text;

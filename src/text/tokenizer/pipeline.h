@@ -40,8 +40,7 @@ struct Pipeline {
   std::unique_ptr<WordModel> model;
   Decoder decoder;
 
-  std::vector<Token> prefix;  // What add_special_tokens puts first: BOS, [CLS] or nothing.
-  std::vector<Token> suffix;  // What encode_enclosed also puts last.
+  Enclosure enclosure;  // add_special_tokens puts only its prefix.
   std::optional<Token> bos;
   std::optional<Token> eos;
   std::vector<Token> end_tokens;  // Besides `eos`.
