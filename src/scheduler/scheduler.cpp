@@ -49,6 +49,7 @@ void check_submission(const Model& model, const Submission& submission) {
 void add_sequences(Job& job, const PageKey& root, double now) {
   std::vector<std::vector<Token>> inputs = std::exchange(job.submission.inputs, {});
   job.has_inputs = !inputs.empty();
+  job.sequences.reserve(job.has_inputs ? inputs.size() : job.submission.choices);
   for (std::vector<Token>& input : inputs) {
     job.input_tokens_left += std::ssize(input);
     job.sequences.emplace_back(job, static_cast<int>(job.sequences.size()), root).text = std::move(input);

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <optional>
-#include <ranges>
 #include <set>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -87,15 +86,15 @@ struct Job {
   int prompt_tokens() const { return static_cast<int>(submission.prompt.size()); }
   int priority_class() const { return static_cast<int>(submission.priority); }
   // The sequences that a plan has to look at. Those before have finished, and those after are inputs that wait.
-  auto open() { return std::ranges::subrange(sequences.begin() + first_open, sequences.begin() + end_open); }
-  auto open() const { return std::ranges::subrange(sequences.begin() + first_open, sequences.begin() + end_open); }
+  std::span<Sequence> open() { return std::span(sequences).subspan(first_open, end_open - first_open); }
+  std::span<const Sequence> open() const { return std::span(sequences).subspan(first_open, end_open - first_open); }
   bool finished() const { return first_open == std::ssize(sequences); }
 
   Submission submission;  // Its inputs have moved into the sequences.
   Model* model = nullptr;
   CallerAccount* account = nullptr;
-  std::uint64_t arrival = 0;       // Counts up.
-  std::deque<Sequence> sequences;  // Their addresses are stable.
+  std::uint64_t arrival = 0;        // Counts up.
+  std::vector<Sequence> sequences;  // Filled once, so their addresses are stable.
   int first_open = 0;
   int end_open = 0;
   bool has_inputs = false;
