@@ -51,6 +51,9 @@ class Engine {
 
   // Checks, renders and tokenises the request on the calling thread, then queues it.
   std::unique_ptr<Generation> submit(Request request);
+  // Likewise. A model whose Task is another refuses with InvalidArgument and the code "wrong_model_type".
+  std::unique_ptr<Generation> embed(EmbeddingRequest request);
+  std::unique_ptr<Generation> rerank(RerankRequest request);
 
   std::vector<Token> tokenize(std::string_view model, const Prompt& prompt) const;
   std::string detokenize(std::string_view model, const std::vector<Token>& tokens) const;

@@ -22,6 +22,12 @@ enum class KvType { F16, Q8_0 };
 enum class CacheMode { Off, Live, Snapshot, LiveAndSnapshot };
 enum class Speculation { Off, Auto };
 
+// The kind of request that a model serves.
+enum class Task { Generate, Embed, Rerank };
+
+// "generate", "embed" or "rerank".
+std::string_view name_of(Task task);
+
 struct ModelOptions {
   std::string source;  // A GGUF file, a Hugging Face folder, or owner/repo[:quant].
   std::string alias;   // The name that requests use. Empty derives it from the source.
@@ -33,6 +39,9 @@ struct ModelOptions {
   Sampling sampling;                         // Replaces the model's defaults.
   std::string draft;                         // The source of a draft model. Empty drafts by n-gram lookup.
   bool load_at_start = true;                 // Otherwise it waits for Engine::load.
+  std::optional<Task> task;                  // Unset: Embed if `pooling` is set, or else what the model's files say.
+  std::optional<Pooling> pooling;            // Unset: what the model's files say.
+  std::optional<int> state_slots;            // For a model with state for each sequence. Unset: from the memory budget.
 };
 
 // Called while a file downloads. `total` is 0 when it is not known.

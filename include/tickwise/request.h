@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -83,6 +84,43 @@ struct Request {
   // For a caller whose request began before it was submitted, from the engine's Telemetry. Null: the engine begins one.
   // A caller that finishes it before the engine does decides the receipt's outcome.
   std::shared_ptr<telemetry::Timeline> timeline;
+};
+
+// How the vectors of an input's tokens become the input's own: their mean, the first or the last. None keeps them all.
+enum class Pooling { Mean, Cls, Last, None };
+
+// "mean", "cls", "last" or "none".
+std::string_view name_of(Pooling pooling);
+
+// The most inputs or documents of one request.
+inline constexpr std::size_t kMaxInputs = 16384;
+
+// What embedding and rerank requests have in common. The fields mean what they do in a Request.
+struct BatchRequest {
+  std::string model;
+  bool truncate = false;  // Drop the end of a text that is too long, rather than refuse the request.
+  Priority priority = Priority::Normal;
+  std::optional<std::chrono::duration<double>> timeout;
+  Caller caller;
+  std::string cache_salt;
+  std::shared_ptr<telemetry::Timeline> timeline;
+};
+
+// Text never spells control tokens, and gets those that the model wants around it. Token ids are taken as they are.
+using EmbeddingInput = std::variant<std::string, std::vector<Token>>;
+
+struct EmbeddingRequest : BatchRequest {
+  std::vector<EmbeddingInput> inputs;  // An error names one as "input[3]". None may be empty.
+  std::optional<int> dimensions;       // Keeps this many leading values of each vector.
+  bool normalize = true;               // To unit length, after `dimensions`.
+};
+
+// Its strings never become control tokens.
+struct RerankRequest : BatchRequest {
+  std::string query;
+  std::vector<std::string> documents;  // An error names one as "documents[3]".
+  std::optional<int> top_n;            // Unset, or more than there are: all.
+  std::string instruction;             // What makes a document relevant, for a model that is prompted. May be empty.
 };
 
 }  // namespace tickwise

@@ -34,11 +34,31 @@ struct Delta {
   std::optional<FinishReason> finish_reason;
 };
 
+// The whole answer to an EmbeddingRequest.
+struct Embeddings {
+  Pooling pooling = Pooling::Mean;
+  bool normalized = false;
+  int dimensions = 0;
+  // One for each input, in order: `dimensions` values, or with Pooling::None that many for each token.
+  std::vector<std::vector<float>> vectors;
+};
+
+struct RankedDocument {
+  int index = 0;    // Into RerankRequest::documents.
+  float score = 0;  // From 0 to 1: the sigmoid of the logit.
+  float logit = 0;
+};
+
+// The whole answer to a RerankRequest.
+struct Ranking {
+  std::vector<RankedDocument> documents;  // The most relevant first. Ties go to the lower index.
+};
+
 struct Usage {
-  int prompt_tokens = 0;
+  int prompt_tokens = 0;      // Over all inputs or documents.
   int cached_tokens = 0;      // The part of prompt_tokens that was not computed for this request.
   int completion_tokens = 0;  // Over all choices, end tokens included.
-  int truncated_tokens = 0;   // Dropped by Request::truncate, and not part of prompt_tokens.
+  int truncated_tokens = 0;   // Dropped by `truncate`, and not part of prompt_tokens.
 };
 
 // The last event of every request, exactly once, whatever happened to it.
@@ -48,6 +68,7 @@ struct Final {
   Receipt receipt;             // Its clock stops when this event is read.
 };
 
-using Event = std::variant<Delta, Final>;
+// Before its Final, a Request yields Deltas. The other kinds yield their whole answer, or nothing if they fail.
+using Event = std::variant<Delta, Embeddings, Ranking, Final>;
 
 }  // namespace tickwise

@@ -1,7 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
+
+#include "tickwise/options.h"
 
 namespace tickwise {
 
@@ -11,6 +15,7 @@ struct MemoryPlan {
   std::uint64_t kv_pool = 0;
   std::uint64_t scratch = 0;
   std::uint64_t tokenizer = 0;
+  std::uint64_t state_slots = 0;  // Recurrent state and sliding windows.
 };
 
 // Of a model that is not loaded, only the name is filled.
@@ -25,6 +30,11 @@ struct ModelInfo {
   int max_context = 0;
   std::int64_t kv_tokens = 0;
   bool has_chat_template = false;
+  Task task = Task::Generate;
+  std::optional<Pooling> pooling;  // Set when the task is Embed, like the next one.
+  int embedding_dimensions = 0;
+  int state_slots = 0;             // 0 unless the model has recurrent layers or sliding windows.
+  std::vector<std::string> notes;  // A sentence for each feature that does not apply to it. Loading logs them.
   MemoryPlan memory;
   // What a pass costs. A multiply-add is two operations. Of a mixture of experts, only the active ones count.
   std::int64_t operations_per_token = 0;     // Of the products that every token goes through.

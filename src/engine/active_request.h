@@ -7,6 +7,7 @@
 
 #include "engine/channel.h"
 #include "engine/choice.h"
+#include "engine/pooled_input.h"
 #include "engine/prepared_request.h"
 #include "scheduler/scheduler.h"
 #include "telemetry/step_record.h"
@@ -24,6 +25,7 @@ struct Arrival {
 struct ActiveRequest : Arrival {
   const RequestReport* report = nullptr;         // The scheduler's, until the request ends.
   std::vector<std::unique_ptr<Choice>> choices;  // Each lives from its first token to its last.
+  std::vector<PooledInput> inputs;               // In their place, for a batch.
   int unfinished = 0;
   int generated = 0;
   bool paused = false;

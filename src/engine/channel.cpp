@@ -15,9 +15,10 @@ void Channel::send(std::vector<OutputToken>& tokens) {
   wake_reader();
 }
 
-void Channel::close(Final final) {
+void Channel::close(InputValues values, Final final) {
   {
     const std::lock_guard lock(mutex_);
+    if (!values.empty()) outputs_.emplace_back(std::move(values));
     outputs_.emplace_back(std::move(final));
   }
   wake_reader();
@@ -29,11 +30,11 @@ void Channel::wake_reader() {
   if (notify_) notify_();
 }
 
-std::optional<Output> Channel::receive(bool wait) {
+std::optional<ChannelItem> Channel::receive(bool wait) {
   std::unique_lock lock(mutex_);
   if (wait) filled_.wait(lock, [&] { return !outputs_.empty(); });
   if (outputs_.empty()) return std::nullopt;
-  Output output = std::move(outputs_.front());
+  ChannelItem output = std::move(outputs_.front());
   outputs_.pop_front();
   if (full_ && outputs_.size() <= kCapacity / 2) {
     full_ = false;

@@ -24,7 +24,10 @@ struct OutputToken {
   std::optional<FinishReason> finish_reason;
 };
 
-using Output = std::variant<OutputToken, Final>;
+// For each input of a batch, its embedding or its logit.
+using InputValues = std::vector<std::vector<float>>;
+
+using ChannelItem = std::variant<OutputToken, InputValues, Final>;
 
 // All that passes between the engine's thread and one request's reader. Either may be gone before the other.
 class Channel {
@@ -36,12 +39,13 @@ class Channel {
 
   // For the engine. Sending never waits: the step that fills the channel may overfill it by its own tokens.
   void send(std::vector<OutputToken>& tokens);
-  void close(Final final);
+  // `values` is empty unless a batch has succeeded.
+  void close(InputValues values, Final final);
   bool full() const { return full_; }
   bool cancelled() const { return cancelled_; }
 
   // For the reader.
-  std::optional<Output> receive(bool wait);
+  std::optional<ChannelItem> receive(bool wait);
   void on_ready(std::function<void()> notify);
   void cancel();
 
@@ -54,7 +58,7 @@ class Channel {
 
   std::mutex mutex_;
   std::condition_variable filled_;
-  std::deque<Output> outputs_;
+  std::deque<ChannelItem> outputs_;
 
   std::mutex notify_mutex_;  // Held during the call, so that replacing the function waits for it.
   std::function<void()> notify_;

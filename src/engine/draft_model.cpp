@@ -17,7 +17,7 @@ std::vector<Timing> run_draft_model(ModelStep& step, const Network& draft, int v
     // The target may have a few more tokens than the draft model. Any stand-in only makes the guesses worse.
     std::ranges::replace_if(
         turn.tokens, [&](Token token) { return token >= draft.vocabulary; }, 0);
-    batch.push_back({turn.tokens, turn.first_position, turn.guesses > 0 ? 1 : 0, turn.pages});
+    batch.push_back({turn.tokens, turn.first_position, turn.guesses > 0 ? 1 : 0, turn.pages, turn.state_slot});
   }
 
   std::vector<Timing> timings;
@@ -33,7 +33,7 @@ std::vector<Timing> run_draft_model(ModelStep& step, const Network& draft, int v
       Token& guess = guess_slot(turn, round);
       guess = static_cast<Token>(std::ranges::max_element(row) - row.begin());
       const int position = turn.first_position + static_cast<int>(turn.tokens.size()) + round;
-      if (round + 1 < turn.guesses) batch.push_back({{&guess, 1}, position, 1, turn.pages});
+      if (round + 1 < turn.guesses) batch.push_back({{&guess, 1}, position, 1, turn.pages, turn.state_slot, round + 1});
     }
     timings.push_back({shape, now() - start});
   }

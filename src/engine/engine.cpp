@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/prepared_batch.h"
 #include "engine/prompt.h"
 #include "engine/reader.h"
 #include "engine/step_loop.h"
@@ -16,11 +17,8 @@
 namespace tickwise {
 namespace {
 
-// What a caller's thread needs of a loaded model.
-struct Serving {
+struct Serving : ServedModel {
   ModelId id = 0;
-  ModelInfo info;
-  std::shared_ptr<const ModelText> text;
 };
 
 EngineOptions with_telemetry(EngineOptions options) {
@@ -80,6 +78,7 @@ struct Engine::State {
     report(telemetry::MemoryKind::KvPool, &MemoryPlan::kv_pool);
     report(telemetry::MemoryKind::Scratch, &MemoryPlan::scratch);
     report(telemetry::MemoryKind::Tokenizer, &MemoryPlan::tokenizer);
+    report(telemetry::MemoryKind::StateSlots, &MemoryPlan::state_slots);
   }
 
   Place& named(std::string_view model) {
@@ -100,6 +99,30 @@ struct Engine::State {
     if (std::shared_ptr<const Serving> serving = place.serving()) return serving;
     throw Error(Status::Unavailable, fmt::format("model {} is not loaded", quote(place.name)), "model",
                 "model_not_loaded");
+  }
+
+  BatchLimits batch_limits() { return {runtime.budget().for_requests(), runtime.device().threads()}; }
+
+  // `limits` go to the prepare_request for this kind of request.
+  template <class AnyRequest, class... Limits>
+  std::unique_ptr<Generation> submit(RequestType type, AnyRequest request, const Limits&... limits) {
+    if (!request.timeline) request.timeline = telemetry().begin({type});
+    const std::shared_ptr<telemetry::Timeline> timeline = request.timeline;
+    try {
+      timeline->set_caller(request.caller.name);
+      timeline->set_model(requested(request.model).name);
+      const std::shared_ptr<const Serving> model = serving(request.model);
+      loop.require_room();
+      const auto prepared =
+          std::make_shared<const PreparedRequest>(prepare_request(std::move(request), *model, limits...));
+      return make_reader(prepared, loop.submit(model->id, prepared));
+    } catch (const Error& error) {
+      timeline->finish(error.status(), error.code());
+      throw;
+    } catch (const std::exception&) {
+      timeline->finish(Status::Unknown);
+      throw;
+    }
   }
 
   void read_weights(Place& place) {
@@ -129,26 +152,16 @@ Engine::Engine(EngineOptions options) : state_(std::make_unique<State>(std::move
 Engine::~Engine() = default;
 
 std::unique_ptr<Generation> Engine::submit(Request request) {
-  if (!request.timeline) {
-    const bool is_chat = std::holds_alternative<Chat>(request.prompt);
-    request.timeline = state_->telemetry().begin({is_chat ? RequestType::Chat : RequestType::Completion});
-  }
-  const std::shared_ptr<telemetry::Timeline> timeline = request.timeline;
-  try {
-    timeline->set_caller(request.caller.name);
-    timeline->set_model(state_->requested(request.model).name);
-    const std::shared_ptr<const Serving> model = state_->serving(request.model);
-    state_->loop.require_room();
-    const auto prepared = std::make_shared<const PreparedRequest>(
-        prepare_request(std::move(request), model->info.name, model->text, model->info.max_context));
-    return make_reader(prepared, state_->loop.submit(model->id, prepared));
-  } catch (const Error& error) {
-    timeline->finish(error.status(), error.code());
-    throw;
-  } catch (const std::exception&) {
-    timeline->finish(Status::Unknown);
-    throw;
-  }
+  const RequestType type = std::holds_alternative<Chat>(request.prompt) ? RequestType::Chat : RequestType::Completion;
+  return state_->submit(type, std::move(request));
+}
+
+std::unique_ptr<Generation> Engine::embed(EmbeddingRequest request) {
+  return state_->submit(RequestType::Embedding, std::move(request), state_->batch_limits());
+}
+
+std::unique_ptr<Generation> Engine::rerank(RerankRequest request) {
+  return state_->submit(RequestType::Rerank, std::move(request), state_->batch_limits());
 }
 
 std::vector<Token> Engine::tokenize(std::string_view model, const Prompt& prompt) const {
@@ -189,7 +202,7 @@ void Engine::load(std::string_view model) {
       state_->telemetry().set_peaks(telemetry::Device::Cpu, info.peak_bytes_per_second,
                                     info.peak_operations_per_second);
     }
-    place.replace_serving(std::make_shared<const Serving>(Serving{id, place.loaded->info, place.loaded->text}));
+    place.replace_serving(std::make_shared<const Serving>(Serving{*place.loaded, id}));
   } catch (...) {
     state_->free_weights(place);
     throw;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "engine/time_source.h"
 #include "program/backend.h"
 #include "scheduler/plan.h"
@@ -9,9 +7,9 @@
 
 namespace tickwise {
 
-// Moves pages' bytes within a back end, and between it and the store. `store` may be null if all ops are copies.
-// Writes one result for each op.
-void run_page_ops(std::span<const PageOp> ops, Backend& backend, SnapshotStore* store, const TimeSource& now,
-                  std::span<PageOpResult> results);
+// Moves the bytes of a step's pages and states within a back end, and between it and the store. `store` may be null if
+// all ops are copies. Gives `result` an entry for each op, even if it throws.
+void run_cache_ops(const ModelStep& step, Backend& backend, SnapshotStore* store, const TimeSource& now,
+                   ModelStepResult& result);
 
 }  // namespace tickwise

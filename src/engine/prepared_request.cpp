@@ -1,6 +1,7 @@
 #include "engine/prepared_request.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -36,6 +37,18 @@ void check_limits(const Request& request) {
     if (stop.size() <= kMaxStopStringBytes) continue;
     refuse_field("stop", "a string may have at most {} bytes, not {}", kMaxStopStringBytes, stop.size());
   }
+}
+
+void require_task(Task task, const ModelInfo& model) {
+  constexpr std::array<std::string_view, 3> kWork = {"generate text", "make embeddings", "rerank documents"};
+  if (task == model.task) return;
+  throw Error(Status::InvalidArgument,
+              fmt::format("model: {} is served to {}, so it cannot {}", quote(model.name),
+                          kWork.at(static_cast<std::size_t>(model.task)), kWork.at(static_cast<std::size_t>(task))),
+              "model", "wrong_model_type");
+}
+
+void check_common_limits(const BatchRequest& request) {
   if (request.cache_salt.size() > kMaxCacheSaltBytes) {
     refuse_field("cache_salt", "may have at most {} bytes, not {}", kMaxCacheSaltBytes, request.cache_salt.size());
   }
@@ -44,13 +57,24 @@ void check_limits(const Request& request) {
   }
 }
 
-std::optional<Clock::time_point> deadline_of(const Request& request, Clock::time_point submitted) {
+std::optional<Clock::time_point> deadline_of(const BatchRequest& request, Clock::time_point submitted) {
   // Anything longer means no limit, and might overflow the clock.
   if (!request.timeout || *request.timeout > std::chrono::years(1)) return std::nullopt;
   return submitted + std::chrono::duration_cast<Clock::duration>(*request.timeout);
 }
 
 }  // namespace
+
+std::uint64_t PreparedBatch::bytes_of_input(std::size_t length) const {
+  constexpr std::uint64_t kPerInput = 512;
+  const std::uint64_t rows = pooling == Pooling::None ? length : 1;
+  // The scheduler has a copy of the tokens.
+  return kPerInput + 2 * length * sizeof(Token) + rows * dimensions * sizeof(float);
+}
+
+std::string PreparedBatch::name_of_input(std::size_t index) const {
+  return fmt::format("{}[{}]", field(), index);
+}
 
 bool PreparedRequest::ends_answer(Token token) const {
   const std::span<const Token> ends = text->tokenizer().end_tokens();
@@ -63,44 +87,58 @@ std::uint64_t PreparedRequest::bytes() const {
   constexpr std::uint64_t kPerStopByte = 12;  // The engine and the reader each have a matcher.
   std::uint64_t per_choice = kPerChoice + prompt.size() * sizeof(Token) + sampling.logit_bias.size() * kPerBias;
   for (const std::string& string : stop) per_choice += string.size() * kPerStopByte;
-  return (choices + 1) * per_choice;
+  std::uint64_t total = (choices + 1) * per_choice;
+  if (!batch) return total;
+  for (const PreparedBatch::Input& input : batch->inputs) total += batch->bytes_of_input(input.tokens.size());
+  return total;
 }
 
-PreparedRequest prepare_request(Request request, std::string model, std::shared_ptr<const ModelText> text,
-                                int context) {
+PreparedRequest begin_preparing(BatchRequest request, Task task, const ServedModel& model) {
   const Clock::time_point submitted = Clock::now();
-  check_limits(request);
-  validate_sampling(request.sampling, text->tokenizer().size());
-  Sampling sampling = with_defaults(std::move(request.sampling), text->sampling_defaults());
-  if (!sampling.seed) sampling.seed = random_bits();
-
-  FittedPrompt prompt = fit_prompt(*text, request, context);
-  const int max_tokens =
-      std::min(request.max_tokens.value_or(context), context - static_cast<int>(prompt.tokens.size()));
-  std::erase(request.stop, "");
-  if (request.timeline) {
-    request.timeline->set_input_tokens(static_cast<int>(prompt.tokens.size()));
-    request.timeline->set_sampling(request.max_tokens, sampling);
-  }
-  return {.model = std::move(model),
-          .text = std::move(text),
+  require_task(task, model.info);
+  check_common_limits(request);
+  return {.model = model.info.name,
+          .text = model.text,
           .submitted = submitted,
           .deadline = deadline_of(request, submitted),
-          .prompt = std::move(prompt.tokens),
-          .truncated_tokens = prompt.dropped,
-          .is_chat = std::holds_alternative<Chat>(request.prompt),
-          .sampling = std::move(sampling),
-          .max_tokens = max_tokens,
-          .min_tokens = request.min_tokens,
-          .ignore_eos = request.ignore_eos,
-          .stop = std::move(request.stop),
-          .choices = request.best_of.value_or(request.n),
-          .n = request.n,
-          .logprobs = request.logprobs,
           .priority = request.priority,
           .caller = std::move(request.caller),
           .cache_salt = std::move(request.cache_salt),
           .timeline = std::move(request.timeline)};
+}
+
+PreparedRequest prepare_request(Request request, const ServedModel& model) {
+  PreparedRequest prepared = begin_preparing({.priority = request.priority,
+                                              .timeout = request.timeout,
+                                              .caller = std::move(request.caller),
+                                              .cache_salt = std::move(request.cache_salt),
+                                              .timeline = request.timeline},
+                                             Task::Generate, model);
+  check_limits(request);
+  validate_sampling(request.sampling, model.text->tokenizer().size());
+  prepared.sampling = with_defaults(std::move(request.sampling), model.text->sampling_defaults());
+  if (!prepared.sampling.seed) prepared.sampling.seed = random_bits();
+
+  FittedPrompt prompt = fit_prompt(model, request);
+  prepared.prompt = std::move(prompt.tokens);
+  prepared.boundaries = std::move(prompt.boundaries);
+  prepared.truncated_tokens = prompt.dropped;
+  prepared.is_chat = std::holds_alternative<Chat>(request.prompt);
+
+  const int room = model.info.max_context - prepared.prompt_tokens();
+  prepared.max_tokens = std::min(request.max_tokens.value_or(room), room);
+  prepared.min_tokens = request.min_tokens;
+  prepared.ignore_eos = request.ignore_eos;
+  prepared.stop = std::move(request.stop);
+  std::erase(prepared.stop, "");
+  prepared.choices = request.best_of.value_or(request.n);
+  prepared.n = request.n;
+  prepared.logprobs = request.logprobs;
+  if (prepared.timeline) {
+    prepared.timeline->set_input_tokens(prepared.prompt_tokens());
+    prepared.timeline->set_sampling(request.max_tokens, prepared.sampling);
+  }
+  return prepared;
 }
 
 }  // namespace tickwise

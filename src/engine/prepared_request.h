@@ -6,10 +6,32 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "runtime/model_text.h"
+#include "runtime/served_model.h"
 #include "tickwise/request.h"
 
 namespace tickwise {
+
+// What an embedding or a rerank request has in place of a prompt and its sampling.
+struct PreparedBatch {
+  struct Input {
+    std::vector<Token> tokens;
+    int second_text = 0;  // As in Segment.
+  };
+
+  Task task = Task::Embed;
+  Pooling pooling = Pooling::Mean;
+  int dimensions = 0;  // Of an embedding, like the next one.
+  bool normalize = false;
+  int top_n = 0;  // Of a ranking.
+  std::vector<Input> inputs;
+  int tokens = 0;  // Of all inputs.
+
+  // An estimate of what an input of so many tokens holds on the heap, with its answer.
+  std::uint64_t bytes_of_input(std::size_t length) const;
+  // How an error names an input.
+  std::string name_of_input(std::size_t index) const;
+  std::string_view field() const { return task == Task::Embed ? "input" : "documents"; }
+};
 
 // A request that has been checked and tokenised, with every default filled in. Immutable, and shared by the engine's
 // thread and the reader's.
@@ -19,7 +41,9 @@ struct PreparedRequest {
   Clock::time_point submitted;
   std::optional<Clock::time_point> deadline;
 
+  std::optional<PreparedBatch> batch;
   std::vector<Token> prompt;
+  std::vector<int> boundaries;  // As in Submission.
   int truncated_tokens = 0;
   bool is_chat = false;
 
@@ -28,8 +52,8 @@ struct PreparedRequest {
   int min_tokens = 0;
   bool ignore_eos = false;
   std::vector<std::string> stop;
-  int choices = 1;  // Generated.
-  int n = 1;        // Returned.
+  int choices = 0;  // Generated. A batch has none.
+  int n = 0;        // Returned.
   std::optional<int> logprobs;
 
   Priority priority = Priority::Normal;
@@ -37,13 +61,16 @@ struct PreparedRequest {
   std::string cache_salt;
   std::shared_ptr<telemetry::Timeline> timeline;  // Never null in a request that is queued.
 
+  int prompt_tokens() const { return batch ? batch->tokens : static_cast<int>(prompt.size()); }
   bool picks_best() const { return choices > n; }
   bool ends_answer(Token token) const;
   // An estimate of what it holds on the heap while it waits.
   std::uint64_t bytes() const;
 };
 
-// Runs on the caller's thread. Every refusal names its field.
-PreparedRequest prepare_request(Request request, std::string model, std::shared_ptr<const ModelText> text, int context);
+// These run on the caller's thread. Every refusal names its field.
+PreparedRequest prepare_request(Request request, const ServedModel& model);
+// Checks and takes over what all kinds of request have in common.
+PreparedRequest begin_preparing(BatchRequest request, Task task, const ServedModel& model);
 
 }  // namespace tickwise

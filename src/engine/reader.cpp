@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <deque>
 #include <limits>
 #include <utility>
@@ -23,6 +24,18 @@ double mean_logprob(const std::vector<OutputToken>& tokens) {
 std::string_view name_of(FinishReason reason) {
   constexpr std::array<std::string_view, 4> kNames = {"stop", "length", "cancelled", "error"};
   return kNames.at(static_cast<std::size_t>(reason));
+}
+
+Event answer_of(const PreparedBatch& batch, InputValues values) {
+  if (batch.task == Task::Embed) return Embeddings{batch.pooling, batch.normalize, batch.dimensions, std::move(values)};
+  std::vector<RankedDocument> documents(values.size());
+  for (int index = 0; index < std::ssize(values); ++index) {
+    const float logit = values[index].front();
+    documents[index] = {.index = index, .score = 1 / (1 + std::exp(-logit)), .logit = logit};
+  }
+  std::ranges::stable_sort(documents, std::greater(), &RankedDocument::logit);
+  documents.resize(std::min<std::size_t>(documents.size(), batch.top_n));
+  return Ranking{std::move(documents)};
 }
 
 class Reader final : public Generation {
@@ -56,7 +69,7 @@ class Reader final : public Generation {
 
   std::optional<Event> read(bool wait) {
     while (events_.empty() && !ended_) {
-      std::optional<Output> output = channel_->receive(wait);
+      std::optional<ChannelItem> output = channel_->receive(wait);
       if (!output) break;
       if (auto* token = std::get_if<OutputToken>(&*output)) {
         if (request_->picks_best()) {
@@ -64,6 +77,8 @@ class Reader final : public Generation {
         } else {
           add_delta(token->choice, *token);
         }
+      } else if (auto* values = std::get_if<InputValues>(&*output)) {
+        events_.push_back(answer_of(*request_->batch, std::move(*values)));
       } else {
         end(std::get<Final>(std::move(*output)));
       }
@@ -79,8 +94,8 @@ class Reader final : public Generation {
     if (auto* final = std::get_if<Final>(&event)) {
       final->receipt = final->error ? timeline().finish(final->error->status(), final->error->code())
                                     : timeline().finish(Status::Ok);
-    } else if (const std::optional<FinishReason> reason = std::get<Delta>(event).finish_reason) {
-      timeline().add_finish_reason(name_of(*reason));
+    } else if (const auto* delta = std::get_if<Delta>(&event); delta != nullptr && delta->finish_reason) {
+      timeline().add_finish_reason(name_of(*delta->finish_reason));
     }
   }
 

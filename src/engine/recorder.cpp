@@ -16,9 +16,10 @@ constexpr telemetry::Device kDevice = telemetry::Device::Cpu;
 constexpr double kSecondsPerPicture = 0.25;
 
 // By the index in Op. Keeping the logit rows is the first part of making logits.
-constexpr std::array kOpKinds = {OpKind::Embed,        OpKind::Project,   OpKind::Normalize,
-                                 OpKind::RopeAndCache, OpKind::Attention, OpKind::Mlp,
-                                 OpKind::Experts,      OpKind::Logits,    OpKind::Logits};
+constexpr std::array kOpKinds = {
+    OpKind::Embed,      OpKind::Project, OpKind::Normalize, OpKind::RopeAndCache, OpKind::Attention,
+    OpKind::Mlp,        OpKind::Experts, OpKind::Logits,    OpKind::Logits,       OpKind::BidirectionalAttention,
+    OpKind::GatedDelta, OpKind::Gate,    OpKind::Gate,      OpKind::Logits};
 static_assert(kOpKinds.size() == std::variant_size_v<Op>);
 
 Timeline& timeline_of(const ActiveRequest& request) {
@@ -32,7 +33,7 @@ telemetry::PageUsage usage_of(const PageCache& pages) {
 
 TokenCounts tokens_of(const Work& work, const PreparedRequest& request) {
   const int known = static_cast<int>(work.tokens.size()) - work.draft_tokens;
-  const int decode = work.logit_rows > 0 && work.first_position + known > std::ssize(request.prompt) ? 1 : 0;
+  const int decode = work.logit_rows > 0 && work.first_position + known > request.prompt_tokens() ? 1 : 0;
   return {.prefill = known - decode, .decode = decode, .draft = work.draft_tokens};
 }
 
@@ -40,6 +41,14 @@ void add(TokenCounts& sum, const TokenCounts& part) {
   sum.prefill += part.prefill;
   sum.decode += part.decode;
   sum.draft += part.draft;
+}
+
+double seconds_saving(std::span<const PageOp> ops, std::span<const PageOpResult> results) {
+  double seconds = 0;
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    if (ops[i].kind == PageOp::Kind::Save) seconds += results[i].seconds;
+  }
+  return seconds;
 }
 
 // Of a request that has had a batch, or is about to.
@@ -114,11 +123,9 @@ void Recorder::begin_model(const ModelStep& step) {
   }
 }
 
-void Recorder::pages_moved(const ModelStep& step, std::span<const PageOpResult> results) {
-  double saves = 0;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    if (step.page_ops[i].kind == PageOp::Kind::Save) saves += results[i].seconds;
-  }
+void Recorder::pages_moved(const ModelStep& step, const ModelStepResult& result) {
+  const double saves =
+      seconds_saving(step.page_ops, result.page_ops) + seconds_saving(step.state_ops, result.state_ops);
   record_->stage_seconds[Stage::CacheInsert] += saves;
   record_->stage_seconds[Stage::CacheQuery] += std::max(0.0, advance() - saves);
   for (const auto& [id, request] : requests_) {

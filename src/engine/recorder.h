@@ -27,7 +27,7 @@ class Recorder {
   void planned(const Plan& plan);
 
   void begin_model(const ModelStep& step);
-  void pages_moved(const ModelStep& step, std::span<const PageOpResult> results);
+  void pages_moved(const ModelStep& step, const ModelStepResult& result);
   // Runs a batch of the model or of its draft model.
   std::span<float> run(Backend& backend, const Batch& batch);
   // Charges the time since the last mark to a stage.

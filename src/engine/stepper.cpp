@@ -28,6 +28,35 @@ Error engine_fault(const std::exception& cause) {
   return {Status::Unknown, message};
 }
 
+Submission submission_of(RequestId id, const Arrival& arrival, const Network& network) {
+  const PreparedRequest& request = *arrival.request;
+  Submission submission{.id = id,
+                        .model = arrival.model,
+                        .priority = request.priority,
+                        .caller = request.caller,
+                        .cache_salt = request.cache_salt,
+                        .deadline = request.deadline ? std::optional(to_seconds(*request.deadline)) : std::nullopt};
+  if (request.batch) {
+    for (const PreparedBatch::Input& input : request.batch->inputs) submission.inputs.push_back(input.tokens);
+    submission.every_row = needs_every_row(request.batch->pooling, network.is_encoder);
+  } else {
+    submission.prompt = request.prompt;
+    submission.max_tokens = request.max_tokens;
+    submission.choices = request.choices;
+    submission.boundaries = request.boundaries;
+  }
+  return submission;
+}
+
+Segment segment_of(const Work& work, const PreparedRequest& request, const Network& network) {
+  Segment segment = work.segment();
+  if (network.is_encoder) {
+    segment.leading_rows = request.batch->pooling == Pooling::Cls;
+    segment.second_text = request.batch->inputs[work.sequence.choice].second_text;
+  }
+  return segment;
+}
+
 }  // namespace
 
 Stepper::Stepper(Runtime& runtime, TimeSource now)
@@ -70,17 +99,9 @@ void Stepper::add(Arrival arrival) {
   ++models_.at(active.model).requests;
   try {
     active.choices.resize(request.choices);
-    active.unfinished = request.choices;
-    scheduler_->add({.id = entry->first,
-                     .model = active.model,
-                     .prompt = request.prompt,
-                     .max_tokens = request.max_tokens,
-                     .choices = request.choices,
-                     .priority = request.priority,
-                     .caller = request.caller,
-                     .cache_salt = request.cache_salt,
-                     .deadline = request.deadline ? std::optional(to_seconds(*request.deadline)) : std::nullopt},
-                    now_());
+    if (request.batch) active.inputs.resize(request.batch->inputs.size());
+    active.unfinished = request.choices + static_cast<int>(active.inputs.size());
+    scheduler_->add(submission_of(entry->first, active, models_.at(active.model).loaded->network), now_());
     active.report = &scheduler_->report(entry->first);
   } catch (const std::exception& cause) {
     active.error = engine_fault(cause);
@@ -149,10 +170,10 @@ void Stepper::heed_readers() {
 
 ModelStepResult Stepper::run(ModelStep& step) {
   const LoadedModel& model = *models_.at(step.model).loaded;
-  ModelStepResult result{.page_ops = std::vector(step.page_ops.size(), PageOpResult{PageOpStatus::Failed})};
+  ModelStepResult result;
   try {
-    run_page_ops(step.page_ops, *model.network.backend, store_.get(), now_, result.page_ops);
-    recorder_.pages_moved(step, result.page_ops);
+    run_cache_ops(step, *model.network.backend, store_.get(), now_, result);
+    recorder_.pages_moved(step, result);
     if (model.draft) {
       result.draft_runs = run_draft_model(step, *model.draft, model.text->tokenizer().size(), now_, recorder_);
       if (!result.draft_runs.empty()) recorder_.lap(telemetry::Stage::Draft);
@@ -162,11 +183,17 @@ ModelStepResult Stepper::run(ModelStep& step) {
     const double start = now_();
     Batch batch;
     batch.reserve(step.work.size());
-    for (const Work& work : step.work) batch.push_back(work.segment());
+    for (const Work& work : step.work) {
+      batch.push_back(segment_of(work, *requests_.at(work.sequence.request).request, model.network));
+    }
     recorder_.lap(telemetry::Stage::PrepareInput);
-    const std::span<float> logits = recorder_.run(*model.network.backend, batch);
+    const std::span<float> rows = recorder_.run(*model.network.backend, batch);
     recorder_.lap(telemetry::Stage::Model);
-    sample(step, logits, result);
+    if (model.purpose.task == Task::Generate) {
+      sample(step, rows, result);
+    } else {
+      pool(step, batch, rows, result);
+    }
     result.seconds = now_() - start;
   } catch (const std::exception& cause) {
     result.failed = true;
@@ -228,8 +255,44 @@ void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepRe
   recorder_.sampled(times);
 }
 
+void Stepper::pool(const ModelStep& step, const Batch& batch, std::span<const float> rows, ModelStepResult& result) {
+  struct Part {
+    std::size_t work;
+    ActiveRequest* active;
+    std::span<const float> rows;
+    bool complete = false;
+    std::optional<Error> error;
+  };
+  const LoadedModel& model = *models_.at(step.model).loaded;
+  std::vector<Part> parts;
+  for (std::size_t index = 0; index < batch.size(); ++index) {
+    const std::size_t values = static_cast<std::size_t>(batch[index].logit_rows) * model.network.output_width;
+    if (values > 0) parts.push_back({index, &requests_.at(step.work[index].sequence.request), rows.first(values)});
+    rows = rows.subspan(values);
+  }
+
+  runtime_.device().pool().parallel_for(static_cast<int>(parts.size()), [&](int index, int /*thread*/) {
+    Part& part = parts[index];
+    const int input = step.work[part.work].sequence.choice;
+    try {
+      part.complete = part.active->inputs[input].add(*part.active->request->batch, input, batch[part.work], part.rows,
+                                                     model.score_head);
+    } catch (const std::exception& cause) {
+      part.error = engine_fault(cause);
+    }
+  });
+
+  result.work.resize(step.work.size());
+  for (Part& part : parts) {
+    if (part.complete) --part.active->unfinished;
+    if (!part.active->error) part.active->error = std::move(part.error);
+  }
+  recorder_.lap(telemetry::Stage::LogitsProcessing);
+}
+
 void Stepper::offer_drafts(const Plan& plan) {
   for (const ModelStep& step : plan.steps) {
+    if (models_.at(step.model).loaded->purpose.task != Task::Generate) continue;
     for (const Work& work : step.work) {
       const Choice* choice = requests_.at(work.sequence.request).choices[work.sequence.choice].get();
       if (work.logit_rows == 0 || choice == nullptr || choice->guesses().empty()) continue;
@@ -253,7 +316,7 @@ void Stepper::end_finished() {
 // The one place where a request ends.
 ActiveRequests::iterator Stepper::end(ActiveRequests::iterator request, const RequestReport& report) {
   ActiveRequest& active = request->second;
-  Final final{.usage = {.prompt_tokens = static_cast<int>(active.request->prompt.size()),
+  Final final{.usage = {.prompt_tokens = active.request->prompt_tokens(),
                         .cached_tokens = report.cached_tokens,
                         .completion_tokens = active.generated,
                         .truncated_tokens = active.request->truncated_tokens},
@@ -273,7 +336,9 @@ void Stepper::deliver() {
   for (auto& [active, final] : ended_) {
     recorder_.sending(active, true);
     active.channel->send(active.unsent);
-    active.channel->close(std::move(final));
+    InputValues values(final.error ? 0 : active.inputs.size());
+    for (std::size_t index = 0; index < values.size(); ++index) values[index] = active.inputs[index].take();
+    active.channel->close(std::move(values), std::move(final));
   }
   ended_.clear();
 }

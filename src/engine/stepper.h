@@ -58,6 +58,7 @@ class Stepper {
   void heed_readers();
   ModelStepResult run(ModelStep& step);
   void sample(const ModelStep& step, std::span<float> logits, ModelStepResult& result);
+  void pool(const ModelStep& step, const Batch& batch, std::span<const float> rows, ModelStepResult& result);
   void offer_drafts(const Plan& plan);
   void end_finished();
   ActiveRequests::iterator end(ActiveRequests::iterator request, const RequestReport& report);

@@ -3,21 +3,14 @@
 #include <algorithm>
 
 #include "base/memory.h"
+#include "text/input_encoding.h"
+#include "text/message_boundaries.h"
 
 namespace tickwise {
 namespace {
 
 // About what a template puts around a message. It also covers the tokens that form anew at a cut.
 constexpr std::size_t kMessageOverhead = 8;
-
-std::vector<Token> encode_content(const Tokenizer& tokenizer, const std::string& content) {
-  if (content.empty()) return {};
-  return tokenizer.encode({.text = content, .untrusted = {{0, content.size()}}}, false);
-}
-
-bool is_system(const Message& message) {
-  return message.role == "system" || message.role == "developer";
-}
 
 }  // namespace
 
@@ -54,13 +47,13 @@ std::vector<std::size_t> Truncation::cuts(const Tokenizer& tokenizer, const Chat
         next_step = round_up(dropped + 1, step_);
       }
     }
-    dropped += encode_content(tokenizer, chat.messages[index].content).size() + kMessageOverhead;
+    dropped += encode_plain(tokenizer, chat.messages[index].content).size() + kMessageOverhead;
   }
   if (cuts.empty() || cuts.back() != last_turn) cuts.push_back(last_turn);
   return cuts;
 }
 
-std::vector<Token> Truncation::of_chat(const ModelText& text, const Chat& chat) const {
+Chat Truncation::of_chat(const ModelText& text, const Chat& chat) const {
   const Tokenizer& tokenizer = text.tokenizer();
   const auto turns = std::ranges::find_if_not(chat.messages, is_system);
   const std::size_t first_turn = turns - chat.messages.begin();
@@ -74,24 +67,21 @@ std::vector<Token> Truncation::of_chat(const ModelText& text, const Chat& chat) 
   // Each cut drops at least a step, so only the last few can fit: look at those, newest first.
   const std::vector<std::size_t> candidates = cuts(tokenizer, chat, first_turn);
   Chat last_turn = resumed_at(candidates.back());
-  std::vector<Token> tokens = encode(last_turn);
+  const std::vector<Token> tokens = encode(last_turn);
   if (fits(tokens)) {
-    for (auto cut = candidates.rbegin() + 1; cut != candidates.rend(); ++cut) {
-      std::vector<Token> longer = encode(resumed_at(*cut));
-      if (!fits(longer)) break;
-      tokens = std::move(longer);
-    }
-    return tokens;
+    auto cut = candidates.rbegin();
+    while (cut + 1 != candidates.rend() && fits(encode(resumed_at(cut[1])))) ++cut;
+    return resumed_at(*cut);
   }
 
   const auto longest = std::ranges::max_element(last_turn.messages.begin() + first_turn, last_turn.messages.end(), {},
                                                 [](const Message& message) { return message.content.size(); });
-  if (longest == last_turn.messages.end()) return tokens;
-  const std::vector<Token> content = encode_content(tokenizer, longest->content);
+  if (longest == last_turn.messages.end()) return last_turn;
+  const std::vector<Token> content = encode_plain(tokenizer, longest->content);
   const std::size_t excess = tokens.size() - limit_ + kMessageOverhead;
-  if (excess >= content.size()) return tokens;
+  if (excess >= content.size()) return last_turn;
   longest->content = tokenizer.decode(std::span(content).subspan(to_drop(excess, content.size())));
-  return encode(last_turn);
+  return last_turn;
 }
 
 }  // namespace tickwise

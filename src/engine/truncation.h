@@ -21,7 +21,7 @@ class Truncation {
 
   // Drops the oldest turns after the system prompt, and then the start of the last turn's longest message.
   // The result may still not fit, when the system prompt is too long.
-  std::vector<Token> of_chat(const ModelText& text, const Chat& chat) const;
+  Chat of_chat(const ModelText& text, const Chat& chat) const;
 
  private:
   std::vector<std::size_t> cuts(const Tokenizer& tokenizer, const Chat& chat, std::size_t first_turn) const;

@@ -3,8 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/opened_model.h"
+
 namespace tickwise {
 namespace {
+
+// What the runtime takes for granted of the scheduler.
+static_assert(kMaxDraftTokens <= kMaxTentativeTokens);
+static_assert(running_sequences(kFewStateSlots) == 4 && running_sequences(kCrowdStateSlots) == 16);
 
 struct Round {
   int tokens;
@@ -22,7 +28,11 @@ ExecutorSpec spec_of(const Network& network) {
           .max_tokens = network.limits.max_tokens,
           .max_logit_rows = network.limits.max_logit_rows,
           .page_bytes = network.backend->page_bytes(),
-          .cost = network.cost};
+          .cost = network.cost,
+          .state_slots = network.limits.state_slots,
+          .state_bytes =
+              network.limits.state_slots > 0 ? network.backend->state_bytes(network.limits.pages * kPageTokens) : 0,
+          .is_encoder = network.is_encoder};
 }
 
 Timing time_round(const Network& network, Round round, const TimeSource& now) {
@@ -30,7 +40,10 @@ Timing time_round(const Network& network, Round round, const TimeSource& now) {
   const PageId page = 0;
   const int count = std::min(round.tokens, network.limits.max_tokens);
   const int rows = std::min({round.logit_rows, count, network.limits.max_logit_rows});
-  const Batch batch = {{std::span(tokens).first(count), 0, rows, {&page, 1}}};
+  const Batch batch = {{.tokens = std::span(tokens).first(count),
+                        .logit_rows = rows,
+                        .pages = std::span(&page, network.is_encoder ? 0 : 1),
+                        .state_slot = network.limits.state_slots > 0 ? 0 : kNoStateSlot}};
   const double start = now();
   network.backend->run(batch);
   return {shape_of(batch), now() - start};
@@ -40,6 +53,8 @@ Timing time_round(const Network& network, Round round, const TimeSource& now) {
 
 WarmUp::WarmUp(const LoadedModel& model)
     : model_(model), spec_{.target = spec_of(model.network), .fingerprint = model.fingerprint} {
+  // Texts to embed seldom come again, and would crowd chats out of the store.
+  spec_.uses_store = model.purpose.task == Task::Generate;
   if (model.draft) spec_.draft = spec_of(*model.draft);
 }
 

@@ -10,9 +10,13 @@
 
 namespace tickwise {
 
-std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa) {
+std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa,
+                              const std::vector<bool>& rings) {
   std::string summary = fmt::format("{} {} {} {} {}", kNumericsVersion, static_cast<int>(quantize), long_rope,
                                     static_cast<int>(kv_type), isa_name(isa));
+  for (std::size_t state = 0; state < rings.size(); ++state) {
+    if (rings[state]) fmt::format_to(std::back_inserter(summary), " ring {}", state);
+  }
   // A GGUF file holds its own configuration.
   if (files.format == ModelFormat::HuggingFace) summary += json::serialize(files.metadata);
   constexpr std::size_t kPieceBytes = std::size_t{8} << 20;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "compute/isa.h"
 #include "formats/model_files.h"
@@ -12,8 +13,10 @@ namespace tickwise {
 // Snapshots on disk from before the change are then no longer used.
 inline constexpr int kNumericsVersion = 2;
 
-// 32 hex digits that differ whenever the same tokens could give different pages. It does not depend on the files'
-// names or times. Reads all the weights, and leaves none of them resident.
-std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa);
+// 32 hex digits that differ whenever the same tokens could give different pages or states. It does not depend on the
+// files' names or times. Reads all the weights, and leaves none of them resident. `rings` says for each attention state
+// whether it lives in a ring, and so not in the pages.
+std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa,
+                              const std::vector<bool>& rings = {});
 
 }  // namespace tickwise

@@ -49,8 +49,13 @@ std::uint64_t generous_pages(const MemoryDemand& model) {
   return std::max(pages_for(kGenerousPool), kGenerousContexts * full_context_pages(model));
 }
 
+int slots_of(const MemoryDemand& model) {
+  return model.per_state_slot == 0 ? 0 : model.state_slots.value_or(1);
+}
+
 std::uint64_t bytes_with(const MemoryDemand& model, std::uint64_t pages) {
-  return model.weights + model.scratch + model.tokenizer + pages * model.per_page;
+  return model.weights + model.scratch + model.tokenizer + pages * model.per_page +
+         slots_of(model) * model.per_state_slot;
 }
 
 using PagesOf = std::uint64_t (*)(const MemoryDemand&);
@@ -64,6 +69,7 @@ std::uint64_t bytes_of_all(std::span<const MemoryDemand> models, PagesOf pages) 
 // The pages that the first model gets when all pools grow from one size towards another on equal shares of `spare`.
 // What one does not want goes to the rest.
 std::uint64_t grow_first(std::span<const MemoryDemand> models, PagesOf from, PagesOf to, std::uint64_t spare) {
+  if (models.front().per_page == 0) return 0;
   std::vector<std::uint64_t> wants;
   for (const MemoryDemand& model : models) wants.push_back((to(model) - from(model)) * model.per_page);
   const std::uint64_t own_want = wants.front();
@@ -75,6 +81,25 @@ std::uint64_t grow_first(std::span<const MemoryDemand> models, PagesOf from, Pag
     --left;
   }
   return from(models.front()) + std::min(own_want, spare / left) / models.front().per_page;
+}
+
+// Fixes the number of state slots of each model whose options leave it open.
+void choose_state_slots(std::span<MemoryDemand> models, std::uint64_t free) {
+  std::vector<MemoryDemand*> open;
+  for (MemoryDemand& model : models) {
+    if (model.per_state_slot > 0 && !model.state_slots) open.push_back(&model);
+  }
+  const auto spare_after = [&](PagesOf pages) { return minus(free, bytes_of_all(models, pages)); };
+  const auto grow = [&](int most, std::uint64_t spare) {
+    for (MemoryDemand* model : open) {
+      const std::uint64_t affordable = slots_of(*model) + spare / open.size() / model->per_state_slot;
+      model->state_slots = static_cast<int>(std::min<std::uint64_t>(most, affordable));
+    }
+  };
+  grow(kFewStateSlots, spare_after(useful_pages));
+  // From here on they compete with longer contexts, and then with the prefix cache.
+  grow(kCrowdStateSlots, std::max(spare_after(useful_pages) / 2, spare_after(full_context_pages)));
+  grow(kGenerousStateSlots, spare_after(full_context_pages) / 4);
 }
 
 }  // namespace
@@ -92,6 +117,11 @@ std::uint64_t MemoryBudget::default_for_snapshots(std::span<const MemoryDemand> 
   return std::min(4096 * kMiB, minus(free(), bytes_of_all(models, least_pages)) / 8);
 }
 
+bool MemoryBudget::has_room_for_states(MemoryDemand model) const {
+  model.state_slots = kFewStateSlots;
+  return reserve() + bytes_with(model, useful_pages(model)) <= total_;
+}
+
 Allotment MemoryBudget::allot(const MemoryDemand& model, std::span<const MemoryDemand> others) const {
   std::vector<MemoryDemand> models = {model};
   for (const MemoryDemand& other : others) {
@@ -105,6 +135,8 @@ Allotment MemoryBudget::allot(const MemoryDemand& model, std::span<const MemoryD
     if (other.optional && needed <= free()) models.push_back(other);
   }
 
+  choose_state_slots(models, free());
+
   // Contexts may take all there is. Room for more requests and for the prefix cache takes half of the rest.
   std::uint64_t pages = 0;
   if (const std::uint64_t full = bytes_of_all(models, full_context_pages); full <= free()) {
@@ -114,8 +146,10 @@ Allotment MemoryBudget::allot(const MemoryDemand& model, std::span<const MemoryD
   } else {
     pages = grow_first(models, least_pages, useful_pages, free() - bytes_of_all(models, least_pages));
   }
-  const auto context = std::min<std::uint64_t>(model.max_context.value_or(model.own_context), pages * kPageTokens);
-  return {static_cast<int>(pages), static_cast<int>(context), bytes_with(model, pages)};
+  std::uint64_t context = model.max_context.value_or(model.own_context);
+  if (model.per_page > 0) context = std::min(context, pages * kPageTokens);
+  return {static_cast<int>(pages), static_cast<int>(context), bytes_with(models.front(), pages),
+          slots_of(models.front())};
 }
 
 void MemoryBudget::refuse_to_fit(const MemoryDemand& model, std::uint64_t others) const {
@@ -123,6 +157,7 @@ void MemoryBudget::refuse_to_fit(const MemoryDemand& model, std::uint64_t others
   const std::pair<std::string, std::uint64_t> parts[] = {
       {"weights", model.weights},
       {fmt::format("KV cache for {} tokens", pages * kPageTokens), pages * model.per_page},
+      {fmt::format("state slots ({})", slots_of(model)), slots_of(model) * model.per_state_slot},
       {"scratch", model.scratch},
       {"tokenizer", model.tokenizer},
       {"other models", taken_ + others},

@@ -8,16 +8,23 @@
 // The arithmetic of the one memory budget. All sizes are bytes of resident memory.
 namespace tickwise {
 
+// State slots: with which four streams run together, 16 do, and the most that are taken unasked.
+inline constexpr int kFewStateSlots = 5;
+inline constexpr int kCrowdStateSlots = 21;
+inline constexpr int kGenerousStateSlots = 64;
+
 // What a model asks for, its draft model included.
 struct MemoryDemand {
   std::string name;
   std::uint64_t weights = 0;
   std::uint64_t scratch = 0;
   std::uint64_t tokenizer = 0;
-  std::uint64_t per_page = 0;
+  std::uint64_t per_page = 0;        // 0 for an encoder, which has no pool.
+  std::uint64_t per_state_slot = 0;  // 0 for a model that needs none.
   int own_context = 0;
   std::optional<int> max_context;  // As in ModelOptions: when set, they are met or the model is refused.
   std::optional<std::int64_t> kv_tokens;
+  std::optional<int> state_slots;
   bool optional = false;  // It may be loaded later. It gets room only if the others still have a useful context.
 };
 
@@ -25,6 +32,7 @@ struct Allotment {
   int pages = 0;
   int context = 0;
   std::uint64_t bytes = 0;  // All that the model may keep resident.
+  int state_slots = 0;
 };
 
 class MemoryBudget {
@@ -42,7 +50,10 @@ class MemoryBudget {
   std::uint64_t default_for_snapshots(std::span<const MemoryDemand> models) const;
   void set_aside_for_snapshots(std::uint64_t bytes) { for_snapshots_ = bytes; }
 
-  // Sizes a model's pool and context, leaving fair room for `others` that are not loaded yet.
+  // Whether a model that had the budget to itself could have a useful context and a few state slots.
+  bool has_room_for_states(MemoryDemand model) const;
+
+  // Sizes a model's state slots, pool and context, leaving fair room for `others` that are not loaded yet.
   // Throws Status::ResourceExhausted, with the arithmetic, when it cannot fit.
   Allotment allot(const MemoryDemand& model, std::span<const MemoryDemand> others) const;
 

@@ -31,15 +31,38 @@ std::string tensor_type_shares(const Program& program) {
 }  // namespace
 
 OpenedModel::OpenedModel(const std::filesystem::path& path, const ModelOptions& options)
-    : files(open_model_files(path)), model(build_model(files, options.quantize, options.max_context)) {}
+    : files(open_model_files(path)),
+      model(build_model(files, {options.quantize, options.max_context, options.task, options.pooling})) {}
 
-BackendOptions batch_limits(const Program& program, KvType kv_type, std::optional<int> max_step_tokens) {
+OpenedModel open_draft_model(const std::filesystem::path& path, const ModelOptions& target) {
+  OpenedModel draft(path, {.quantize = target.quantize, .max_context = target.max_context});
+  if (const Task task = draft.model.purpose.task; task != Task::Generate) {
+    refuse("{}: a draft model must generate text, but this one's task is to {}", path.string(), name_of(task));
+  }
+  return draft;
+}
+
+BackendOptions batch_limits(const Model& model, const ModelOptions& options, const EngineOptions& engine) {
   // Products are at full speed well before 1,024 rows. Logits are the largest scratch: keep them to 64 MiB.
   constexpr int kStepTokens = 1024;
   constexpr int kLogitValues = 16 << 20;
-  const int tokens = max_step_tokens.value_or(kStepTokens);
-  const int logit_rows = std::min(tokens, std::clamp(kLogitValues / program.vocabulary(), 16, 256));
-  return {.max_tokens = tokens, .max_logit_rows = logit_rows, .kv_type = kv_type};
+  BackendOptions limits{.max_tokens = engine.max_step_tokens.value_or(kStepTokens), .kv_type = options.kv_type};
+  if (model.program.is_encoder()) {
+    limits.max_tokens = std::max(limits.max_tokens, options.max_context.value_or(model.trained_context));
+  }
+  limits.max_logit_rows = limits.max_tokens;
+  if (model.purpose.task == Task::Generate) {
+    limits.max_logit_rows = std::min(limits.max_tokens, std::clamp(kLogitValues / model.program.vocabulary(), 16, 256));
+    if (engine.speculate != Speculation::Off) limits.max_tentative = kMaxTentativeTokens;
+  }
+  return limits;
+}
+
+std::vector<bool> rings_of(const Program& program, const BackendOptions& limits) {
+  std::vector<bool> rings(program.states.size());
+  for (std::size_t state = 0; state < rings.size(); ++state)
+    rings[state] = ring_pages(program.states[state], limits) > 0;
+  return rings;
 }
 
 void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device) {
@@ -55,15 +78,18 @@ void add_demand(MemoryDemand& demand, const Program& program, BackendOptions lim
     }
   }
   // Scratch may grow with the longest sequence that the pool can hold.
-  limits.pages = divide_up(context, kPageTokens);
+  limits.pages = program.is_encoder() ? 0 : divide_up(context, kPageTokens);
+  limits.state_slots = needs_state_slots(program, limits) ? 1 : 0;
   const BackendFootprint footprint = device.footprint(program, limits);
   demand.weights += footprint.weights;
   demand.scratch += footprint.scratch;
   demand.per_page += footprint.per_page;
+  demand.per_state_slot += footprint.per_state_slot;
 }
 
 ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotment& allotment) {
   const ProgramCost cost = cost_of(model.program);
+  const bool embeds = model.purpose.task == Task::Embed;
   return {.name = demand.name,
           .architecture = model.architecture,
           .tensor_types = tensor_type_shares(model.program),
@@ -72,10 +98,15 @@ ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotme
           .vocabulary = model.program.vocabulary(),
           .max_context = allotment.context,
           .kv_tokens = std::int64_t{allotment.pages} * kPageTokens,
+          .task = model.purpose.task,
+          .pooling = embeds ? std::optional(model.purpose.pooling) : std::nullopt,
+          .embedding_dimensions = embeds ? model.program.output_width() : 0,
+          .state_slots = allotment.state_slots,
           .memory = {.weights = demand.weights,
                      .kv_pool = allotment.pages * demand.per_page,
                      .scratch = demand.scratch,
-                     .tokenizer = demand.tokenizer},
+                     .tokenizer = demand.tokenizer,
+                     .state_slots = allotment.state_slots * demand.per_state_slot},
           .operations_per_token = cost.operations_per_token,
           .operations_per_sample = cost.operations_per_logit_row,
           .operations_per_attended = cost.operations_per_attended,

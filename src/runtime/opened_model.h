@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
+#include <vector>
 
 #include "models/model.h"
 #include "runtime/device.h"
@@ -9,6 +9,9 @@
 #include "tickwise/stats.h"
 
 namespace tickwise {
+
+// The longest draft that a back end is made to take back.
+inline constexpr int kMaxTentativeTokens = 15;
 
 // A model whose files have been checked and whose Program is written, but whose weights are unread.
 struct OpenedModel {
@@ -18,13 +21,19 @@ struct OpenedModel {
   Model model;
 };
 
-// The largest batch that a model's back end is made for. The number of pages is left 0.
-BackendOptions batch_limits(const Program& program, KvType kv_type, std::optional<int> max_step_tokens);
+// Refuses one that does not generate.
+OpenedModel open_draft_model(const std::filesystem::path& path, const ModelOptions& target);
+
+// The largest batch that a model's back end is made for. It has no pages, state slots or rings yet.
+BackendOptions batch_limits(const Model& model, const ModelOptions& options, const EngineOptions& engine);
+
+// For each of the program's attention states, whether it has a ring.
+std::vector<bool> rings_of(const Program& program, const BackendOptions& limits);
 
 // Adds a model, or its draft model, to what is asked of the budget. Refuses one that has too few learned positions.
 void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device);
 
-// All that can be said without the tokenizer and the template.
+// All that can be said without the tokenizer and the template, but for the notes.
 ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotment& allotment);
 
 }  // namespace tickwise

@@ -34,6 +34,7 @@ void validate_options(const EngineOptions& options) {
     if (model.source.empty()) refuse("a model's source is empty");
     require_range("--max-context", model.max_context, 2, 1 << 24);
     require_range("--kv-tokens", model.kv_tokens, 2, 1 << 30);
+    require_range("--state-slots", model.state_slots, 1, 4096);
     if (model.max_context && model.kv_tokens && *model.kv_tokens < *model.max_context) {
       refuse("--kv-tokens ({}) must hold at least --max-context ({})", *model.kv_tokens, *model.max_context);
     }

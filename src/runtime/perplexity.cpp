@@ -84,7 +84,8 @@ void score_chunk(std::span<const Token> chunk, std::span<const Network* const> n
     for (const Network* network : networks) {
       count = std::min(count, scored ? network->limits.max_logit_rows : network->limits.max_tokens);
     }
-    const Batch batch = {{chunk.subspan(start, count), start, scored ? count : 0, pages}};
+    const StateSlot slot = 0;  // A model that needs none ignores it.
+    const Batch batch = {{chunk.subspan(start, count), start, scored ? count : 0, pages, slot}};
     std::vector<std::span<float>> logits;
     for (const Network* network : networks) logits.push_back(network->backend->run(batch));
     for (int row = 0; row < batch.front().logit_rows; ++row) {
@@ -107,6 +108,14 @@ void require_same_tokens(const Tokenizer& own, const LoadedModel& reference) {
   }
 }
 
+LoadedModel load_generating(Runtime& runtime, std::size_t index) {
+  LoadedModel model = runtime.load(index);
+  if (model.info.task != Task::Generate) {
+    refuse("model {} generates no text, so it has no perplexity", quote(model.info.name));
+  }
+  return model;
+}
+
 EngineOptions for_one_chunk(EngineOptions engine, const std::string& reference) {
   if (engine.models.size() != 1) refuse("perplexity is measured of one model at a time");
   engine.cache_mode = CacheMode::Off;
@@ -126,7 +135,7 @@ Perplexity measure_perplexity(EngineOptions engine, std::string_view text, const
   if (options.max_chunks.value_or(1) < 1) refuse("at least one chunk must be scored");
   if (text.empty()) refuse("the text is empty");
   Runtime runtime(for_one_chunk(std::move(engine), options.reference));
-  const LoadedModel model = runtime.load(0);
+  const LoadedModel model = load_generating(runtime, 0);
   const Tokenizer& tokenizer = model.text->tokenizer();
   std::vector<Token> tokens = tokenizer.encode({std::string(text), {{0, text.size()}}}, true);
   const int chunks = std::min<int>(tokens.size() / kChunkTokens, options.max_chunks.value_or(1 << 30));
@@ -135,7 +144,7 @@ Perplexity measure_perplexity(EngineOptions engine, std::string_view text, const
   std::vector<const Network*> networks = {&model.network};
   std::optional<LoadedModel> reference;
   if (!options.reference.empty()) {
-    reference = runtime.load(1);
+    reference = load_generating(runtime, 1);
     require_same_tokens(tokenizer, *reference);
     networks.push_back(&reference->network);
   }

@@ -12,6 +12,7 @@
 #include "hub/hub.h"
 #include "runtime/fingerprint.h"
 #include "runtime/model_name.h"
+#include "runtime/model_notes.h"
 #include "runtime/opened_model.h"
 #include "runtime/option_checks.h"
 
@@ -33,8 +34,12 @@ void return_freed_heap() {
 #endif
 }
 
-bool has_draft(const ModelOptions& model, const EngineOptions& engine) {
-  return !model.draft.empty() && engine.speculate != Speculation::Off;
+// The longest context that the options allow, or 0 for a model that must have no rings: the cache finds a prefix by its
+// pages, so some layer has to live in them.
+int ring_context_of(const Model& model, const ModelOptions& options) {
+  if (std::ranges::all_of(model.program.states, &KvState::window)) return 0;
+  const int context = options.max_context.value_or(model.trained_context);
+  return static_cast<int>(std::min<std::int64_t>(context, options.kv_tokens.value_or(context)));
 }
 
 bool is_on_disk(const ModelOptions& model) {
@@ -84,31 +89,60 @@ void Runtime::measure(std::size_t index) {
   Entry& entry = entries_[index];
   entry.path = locate_model(options.source, options_.download_progress);
   const Model model = OpenedModel(entry.path, options).model;
+  const bool drafts =
+      !options.draft.empty() && options_.speculate != Speculation::Off && model.purpose.task == Task::Generate;
+  entry.draft_path = drafts ? locate_model(options.draft, options_.download_progress) : std::filesystem::path();
+
+  entry.ring_context = ring_context_of(model, options);
+  entry.demand = demand_of(index, model);
+  // Each ring is counted whole, so a small budget serves more short sequences from shared pages.
+  if (entry.demand->per_state_slot > 0 && !options.state_slots && !budget_.has_room_for_states(*entry.demand)) {
+    entry.ring_context = 0;
+    entry.demand = demand_of(index, model);
+  }
+}
+
+BackendOptions Runtime::limits_of(std::size_t index, const Model& model) const {
+  BackendOptions limits = batch_limits(model, options_.models[index], options_);
+  limits.max_context = entries_[index].ring_context;
+  return limits;
+}
+
+MemoryDemand Runtime::demand_of(std::size_t index, const Model& model) const {
+  const ModelOptions& options = options_.models[index];
   MemoryDemand demand{.name = model_name(options),
                       .tokenizer = model.program.vocabulary() * kTokenizerBytesPerToken,
                       .own_context = model.trained_context,
                       .max_context = options.max_context,
-                      .kv_tokens = options.kv_tokens};
-  const auto add = [&](const Program& program) {
-    add_demand(demand, program, batch_limits(program, options.kv_type, options_.max_step_tokens), device_);
-  };
-  add(model.program);
-  if (has_draft(options, options_)) {
-    entry.draft_path = locate_model(options.draft, options_.download_progress);
-    add(OpenedModel(entry.draft_path, options).model.program);
+                      .kv_tokens = options.kv_tokens,
+                      .state_slots = options.state_slots};
+  add_demand(demand, model.program, limits_of(index, model), device_);
+  if (model.score_head) demand.weights += model.score_head->dense.size() * sizeof(float);
+  if (const std::filesystem::path& path = entries_[index].draft_path; !path.empty()) {
+    const Model draft = open_draft_model(path, options).model;
+    add_demand(demand, draft.program, batch_limits(draft, options, options_), device_);
   }
-  entry.demand = std::move(demand);
+  return demand;
+}
+
+ModelInfo Runtime::info_of(std::size_t index, const Model& model, const Allotment& allotment) const {
+  ModelInfo info = describe(model, *entries_[index].demand, allotment);
+  info.notes = model_notes(model, options_.models[index], limits_of(index, model), allotment);
+  return info;
 }
 
 void Runtime::set_aside_snapshot_memory() {
   if (!takes_snapshots(options_.cache_mode)) return;
   std::vector<MemoryDemand> promised;
+  std::uint64_t largest_state = 0;
   for (const Entry& entry : entries_) {
     if (entry.promised) promised.push_back(*entry.demand);
+    if (entry.demand) largest_state = std::max(largest_state, entry.demand->per_state_slot);
   }
   const std::uint64_t share = budget_.default_for_snapshots(promised);
-  budget_.set_aside_for_snapshots(keeps_snapshots_on_disk(options_) ? std::min(share, kMaxUnwrittenSnapshotBytes)
-                                                                    : options_.cache_size.value_or(share));
+  // However small its buffer, the disk store holds a state that it writes and one that it reads.
+  const std::uint64_t buffer = std::max(std::min(share, kMaxUnwrittenSnapshotBytes), 2 * largest_state);
+  budget_.set_aside_for_snapshots(keeps_snapshots_on_disk(options_) ? buffer : options_.cache_size.value_or(share));
 }
 
 Allotment Runtime::allot(std::size_t index) const {
@@ -128,7 +162,7 @@ ModelInfo Runtime::inspect(std::size_t index) {
   if (!entries_[index].promised) measure(index);
   const ModelOptions& options = options_.models[index];
   const OpenedModel opened(entries_[index].path, options);
-  ModelInfo info = describe(opened.model, *entries_[index].demand, allot(index));
+  ModelInfo info = info_of(index, opened.model, allot(index));
   info.has_chat_template = ModelText(opened.files, options).has_chat_template();
   return info;
 }
@@ -154,42 +188,51 @@ LoadedModel Runtime::read(std::size_t index, const Allotment& allotment) {
   {
     OpenedModel opened(entry.path, options);
     loaded.text = std::make_shared<const ModelText>(opened.files, options, text_memory_);
-    loaded.info = describe(opened.model, *entry.demand, allotment);
+    loaded.info = info_of(index, opened.model, allotment);
     loaded.info.loaded = true;
     loaded.info.has_chat_template = loaded.text->has_chat_template();
     if (loaded.text->tokenizer().size() > loaded.info.vocabulary) {
       refuse("{}: the tokenizer has {} tokens, but the weights only {}", entry.path.string(),
              loaded.text->tokenizer().size(), loaded.info.vocabulary);
     }
+    loaded.purpose = opened.model.purpose;
+    loaded.score_head = std::move(opened.model.score_head);
+    loaded.network.limits = limits_of(index, opened.model);
     loaded.fingerprint =
-        keeps_snapshots_on_disk(options_)
-            ? model_fingerprint(opened.files, options.quantize, opened.model.long_rope, options.kv_type, device_.isa())
+        keeps_snapshots_on_disk(options_) && !opened.model.program.is_encoder()
+            ? model_fingerprint(opened.files, options.quantize, opened.model.long_rope, options.kv_type, device_.isa(),
+                                rings_of(opened.model.program, loaded.network.limits))
             : std::to_string(random_bits());
     if (allotment.context > opened.model.trained_context) {
       write_log(LogLevel::Warning, "model {} was trained for a context of {} tokens; answers past that may be poor",
                 quote(loaded.info.name), opened.model.trained_context);
     }
+    for (const std::string& note : loaded.info.notes) {
+      write_log(LogLevel::Info, "model {}: {}", quote(loaded.info.name), note);
+    }
     for (const auto& file : opened.files.weight_files) file->release(file->bytes());
     program = std::move(opened.model.program);
   }
   std::optional<Program> draft;
-  if (has_draft(options, options_)) {
-    OpenedModel opened(entry.draft_path, options);
+  if (!entry.draft_path.empty()) {
+    OpenedModel opened = open_draft_model(entry.draft_path, options);
+    loaded.draft = Network{.limits = batch_limits(opened.model, options, options_)};
     require_same_vocabulary(loaded.text->tokenizer(), *load_tokenizer(opened.files));
     draft = std::move(opened.model.program);
   }
   return_freed_heap();
 
-  const auto make_network = [&](Program source) {
-    Network network{.limits = batch_limits(source, options.kv_type, options_.max_step_tokens),
-                    .cost = cost_of(source),
-                    .vocabulary = source.vocabulary()};
+  const auto complete = [&](Network& network, Program source) {
+    network.cost = cost_of(source);
+    network.vocabulary = source.vocabulary();
+    network.output_width = source.output_width();
+    network.is_encoder = source.is_encoder();
     network.limits.pages = allotment.pages;
+    network.limits.state_slots = needs_state_slots(source, network.limits) ? allotment.state_slots : 0;
     network.backend = device_.make_backend(std::move(source), network.limits);
-    return network;
   };
-  loaded.network = make_network(std::move(program));
-  if (draft) loaded.draft = make_network(std::move(*draft));
+  complete(loaded.network, std::move(program));
+  if (draft) complete(*loaded.draft, std::move(*draft));
   return loaded;
 }
 

@@ -6,13 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "models/score_head.h"
 #include "runtime/device.h"
 #include "runtime/memory_budget.h"
-#include "runtime/model_text.h"
+#include "runtime/served_model.h"
 #include "tickwise/options.h"
 #include "tickwise/stats.h"
 
 namespace tickwise {
+
+struct Model;
 
 // What the budget counts for a token's spelling, its merges, and their hash tables.
 inline constexpr std::uint64_t kTokenizerBytesPerToken = 192;
@@ -22,13 +25,14 @@ struct Network {
   std::unique_ptr<Backend> backend;
   BackendOptions limits;
   ProgramCost cost;
-  int vocabulary = 0;  // The width of a row of logits, which may be padded past the tokenizer's size.
+  int vocabulary = 0;    // The width of a row of logits, which may be padded past the tokenizer's size.
+  int output_width = 0;  // The same, or the width of a hidden state where the model does not generate.
+  bool is_encoder = false;
 };
 
-struct LoadedModel {
-  ModelInfo info;
+struct LoadedModel : ServedModel {
   Allotment allotment;
-  std::shared_ptr<const ModelText> text;
+  std::optional<ScoreHead> score_head;  // Of a model that reranks.
   Network network;
   std::optional<Network> draft;
   std::string fingerprint;  // Of its content where snapshots go to disk, and else unique to this load.
@@ -53,13 +57,17 @@ class Runtime {
  private:
   struct Entry {
     std::filesystem::path path;
-    std::filesystem::path draft_path;
+    std::filesystem::path draft_path;    // Empty where no draft model is used.
+    int ring_context = 0;                // BackendOptions::max_context.
     std::optional<MemoryDemand> demand;  // Unknown for a model that has not been downloaded.
     bool loaded = false;
     bool promised = false;  // It is to be loaded at start, and has not been yet.
   };
 
   void measure(std::size_t index);
+  MemoryDemand demand_of(std::size_t index, const Model& model) const;
+  BackendOptions limits_of(std::size_t index, const Model& model) const;
+  ModelInfo info_of(std::size_t index, const Model& model, const Allotment& allotment) const;
   Allotment allot(std::size_t index) const;
   void set_aside_snapshot_memory();
   LoadedModel read(std::size_t index, const Allotment& allotment);

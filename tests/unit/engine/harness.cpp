@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/utf8.h"
+#include "engine/prepared_batch.h"
 #include "engine/reader.h"
 #include "engine/warm_up.h"
 
@@ -41,13 +42,16 @@ void check_receipt(const Answer& answer) {
 
 void Answer::add(const Event& event) {
   EXPECT_FALSE(final) << "an event after the Final";
-  const auto* delta = std::get_if<Delta>(&event);
-  if (delta == nullptr) {
-    final = std::get<Final>(event);
+  if (const auto* vectors = std::get_if<Embeddings>(&event)) embeddings = *vectors;
+  if (const auto* documents = std::get_if<Ranking>(&event)) ranking = *documents;
+  if (const auto* last = std::get_if<Final>(&event)) {
+    final = *last;
     check_receipt(*this);
     for (const ChoiceAnswer& choice : choices) EXPECT_TRUE(choice.finish_reason);
-    return;
+    EXPECT_FALSE(final->error && (embeddings || ranking)) << "an error after the answer";
   }
+  const auto* delta = std::get_if<Delta>(&event);
+  if (delta == nullptr) return;
   if (delta->choice >= std::ssize(choices)) choices.resize(delta->choice + 1);
   ChoiceAnswer& choice = choices[delta->choice];
   EXPECT_FALSE(choice.finish_reason) << "a delta after the choice's last";
@@ -70,6 +74,14 @@ Answer read_all(Generation& generation, Answer so_far) {
 
 Answer ask(Engine& engine, Request request) {
   return read_all(*engine.submit(std::move(request)));
+}
+
+Answer embed(Engine& engine, EmbeddingRequest request) {
+  return read_all(*engine.embed(std::move(request)));
+}
+
+Answer rerank(Engine& engine, RerankRequest request) {
+  return read_all(*engine.rerank(std::move(request)));
 }
 
 Error refusal(Engine& engine, const Request& request) {
@@ -102,7 +114,10 @@ EngineOptions observed(EngineOptions options) {
 }
 
 EngineOptions plain(EngineOptions options) {
-  for (ModelOptions& model : options.models) model.kv_tokens.reset();
+  for (ModelOptions& model : options.models) {
+    model.kv_tokens.reset();
+    model.state_slots.reset();
+  }
   return {.models = options.models,
           .threads = 1,
           .memory = options.memory,
@@ -199,6 +214,23 @@ class Simulation::PacedBackend final : public Backend {
     real_->copy_page(from, to);
   }
 
+  std::size_t state_bytes(int position) const override { return real_->state_bytes(position); }
+
+  void read_state(StateSlot slot, int position, std::span<std::byte> bytes) override {
+    simulation_.pass(kSecondsPerPage);
+    real_->read_state(slot, position, bytes);
+  }
+
+  void write_state(StateSlot slot, int position, std::span<const std::byte> bytes) override {
+    simulation_.pass(kSecondsPerPage);
+    real_->write_state(slot, position, bytes);
+  }
+
+  void copy_state(StateSlot from, StateSlot to, int position) override {
+    simulation_.pass(kSecondsPerPage);
+    real_->copy_state(from, to, position);
+  }
+
  private:
   static constexpr double kSecondsPerPage = 20e-6;
 
@@ -224,12 +256,25 @@ Simulation::Simulation(const EngineOptions& options)
 
 Simulation::~Simulation() = default;
 
+std::shared_ptr<telemetry::Timeline> Simulation::begin(RequestType type) {
+  std::shared_ptr<telemetry::Timeline> timeline = telemetry().begin({type, to_time_point(time_)});
+  timeline->set_model(model_.info.name);
+  return timeline;
+}
+
 std::unique_ptr<Generation> Simulation::submit(Request request) {
+  request.timeline = begin(RequestType::Completion);
+  return queue(prepare_request(std::move(request), model_));
+}
+
+std::unique_ptr<Generation> Simulation::embed(EmbeddingRequest request) {
+  request.timeline = begin(RequestType::Embedding);
+  return queue(prepare_request(request, model_, {}));
+}
+
+std::unique_ptr<Generation> Simulation::queue(PreparedRequest request) {
   const Clock::time_point now = to_time_point(time_);
-  request.timeline = telemetry().begin({RequestType::Completion, now});
-  request.timeline->set_model(model_.info.name);
-  const auto prepared = std::make_shared<PreparedRequest>(
-      prepare_request(std::move(request), model_.info.name, model_.text, model_.info.max_context));
+  const auto prepared = std::make_shared<PreparedRequest>(std::move(request));
   if (prepared->deadline) *prepared->deadline += now - prepared->submitted;
   prepared->timeline->enter(Phase::Queue, now);
   const auto channel = std::make_shared<Channel>(std::make_shared<Doorbell>());
@@ -248,7 +293,17 @@ bool Simulation::step() {
 std::vector<Answer> Simulation::run(const std::vector<Request>& requests) {
   std::vector<std::unique_ptr<Generation>> generations(requests.size());
   std::ranges::transform(requests, generations.begin(), [&](const Request& request) { return submit(request); });
-  std::vector<Answer> answers(requests.size());
+  return finish(generations);
+}
+
+Answer Simulation::finish(std::unique_ptr<Generation> generation) {
+  std::vector<std::unique_ptr<Generation>> generations;
+  generations.push_back(std::move(generation));
+  return finish(generations).front();
+}
+
+std::vector<Answer> Simulation::finish(const std::vector<std::unique_ptr<Generation>>& generations) {
+  std::vector<Answer> answers(generations.size());
   for (bool more = true; more;) {
     more = step();
     for (std::size_t i = 0; i < answers.size(); ++i) {

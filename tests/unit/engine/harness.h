@@ -29,6 +29,8 @@ std::ostream& operator<<(std::ostream& stream, const ChoiceAnswer& answer);
 
 struct Answer {
   std::vector<ChoiceAnswer> choices;
+  std::optional<Embeddings> embeddings;
+  std::optional<Ranking> ranking;
   std::optional<Final> final;
 
   // Also checks the order of events.
@@ -42,6 +44,8 @@ struct Answer {
 // Adds the rest of a generation's events to those read so far.
 Answer read_all(Generation& generation, Answer so_far = {});
 Answer ask(Engine& engine, Request request);
+Answer embed(Engine& engine, EmbeddingRequest request);
+Answer rerank(Engine& engine, RerankRequest request);
 // What submitting throws.
 Error refusal(Engine& engine, const Request& request);
 // Submits all before it reads any.
@@ -74,14 +78,18 @@ class Simulation {
   ~Simulation();
 
   std::unique_ptr<Generation> submit(Request request);
+  std::unique_ptr<Generation> embed(EmbeddingRequest request);
   // Returns whether there is more to do.
   bool step();
   // Steps until these have ended.
   std::vector<Answer> run(const std::vector<Request>& requests);
+  std::vector<Answer> finish(const std::vector<std::unique_ptr<Generation>>& generations);
+  Answer finish(std::unique_ptr<Generation> generation);
   Answer ask(Request request) { return run({std::move(request)}).front(); }
 
   telemetry::Telemetry& telemetry() const { return *runtime_.options().telemetry; }
   EngineStats stats() const { return totals_of(telemetry()); }
+  const ModelInfo& info() const { return model_.info; }
   double now() const { return time_; }
   // The batches that the back ends have run since the warm-up.
   const std::vector<Timing>& batches() const { return batches_; }
@@ -94,6 +102,9 @@ class Simulation {
 
  private:
   class PacedBackend;
+
+  std::shared_ptr<telemetry::Timeline> begin(RequestType type);
+  std::unique_ptr<Generation> queue(PreparedRequest request);
 
   // A day ahead, so that a timeline ignores the readings of the real clock that other threads would make.
   double time_ = real_time() + 24 * 3600;

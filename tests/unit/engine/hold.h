@@ -13,14 +13,16 @@ void wait_until(const Condition& condition) {
 }
 
 // It cannot end while it is not read, because its buffer fills first.
-inline Request endless() {
-  return greedy(random_tokens(10, 99), 8000);
+inline Request endless(std::string model = {}) {
+  Request request = greedy(random_tokens(10, 99), 8000);
+  request.model = std::move(model);
+  return request;
 }
 
 // Holds the engine's thread in a reader's callback, so that what is submitted meanwhile has to wait.
 class Hold {
  public:
-  explicit Hold(Engine& engine) : generation_(engine.submit(endless())) {
+  explicit Hold(Engine& engine, std::string model = {}) : generation_(engine.submit(endless(std::move(model)))) {
     generation_->on_ready([this, test = std::this_thread::get_id()] {
       if (std::this_thread::get_id() == test) return;
       held_ = true;

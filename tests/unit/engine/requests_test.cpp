@@ -174,7 +174,7 @@ std::shared_ptr<const ModelText> text_of(const std::filesystem::path& model) {
 
 std::vector<std::string> pieces(const std::shared_ptr<const ModelText>& text, const Prompt& prompt,
                                 const std::string& answer) {
-  const PreparedRequest request = prepare_request({.prompt = prompt}, "model", text, 100);
+  const PreparedRequest request = prepare_request({.prompt = prompt}, {.info = {.max_context = 100}, .text = text});
   AnswerText assembler(request);
   std::vector<std::string> pieces;
   for (const Token token : encode_prompt(*text, Text{answer, false})) pieces.push_back(assembler.push(token));
@@ -203,11 +203,13 @@ TEST(AnswerText, DropsSentencePiecesLeadingSpaceOnlyAtTheStartOfAChatAnswer) {
 class Truncate : public ::testing::Test {
  protected:
   FittedPrompt fit(const Prompt& prompt) const {
-    return fit_prompt(text_, {.prompt = prompt, .max_tokens = 100, .truncate = true}, 1024);
+    return fit_prompt({.info = {.max_context = 1024}, .text = text_},
+                      {.prompt = prompt, .max_tokens = 100, .truncate = true});
   }
-  std::string spelled(const FittedPrompt& prompt) const { return text_.tokenizer().decode(prompt.tokens); }
+  std::string spelled(const FittedPrompt& prompt) const { return text_->tokenizer().decode(prompt.tokens); }
 
-  ModelText text_{open_model_files(fixture("models/tiny-llama")), {}};
+  std::shared_ptr<const ModelText> text_ =
+      std::make_shared<ModelText>(open_model_files(fixture("models/tiny-llama")), ModelOptions{});
 };
 
 TEST_F(Truncate, AGrowingChatKeepsItsSystemPromptAndRarelyMovesItsCut) {
@@ -218,7 +220,7 @@ TEST_F(Truncate, AGrowingChatKeepsItsSystemPromptAndRarelyMovesItsCut) {
     const std::string question = "question " + std::to_string(turn);
     chat.messages.push_back({"user", question});
     const FittedPrompt prompt = fit(chat);
-    const std::size_t whole = encode_prompt(text_, chat).size();
+    const std::size_t whole = encode_prompt(*text_, chat).size();
     const std::string text = spelled(prompt);
     ASSERT_LE(prompt.tokens.size(), 924U);
     ASSERT_GE(prompt.tokens.size(), std::min<std::size_t>(whole, 512));

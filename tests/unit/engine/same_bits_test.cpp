@@ -102,20 +102,29 @@ TEST_P(SameBitsFor, ChunksCrowdsThreadsHitsPreemptionsAndDrafts) {
   expect_all_pages_back(stats);
 }
 
-// Pages of layers that differ in size must survive a snapshot too.
-TEST_P(SameBitsFor, AGgufFileWithAnEightBitCacheRestoredFromSnapshots) {
+// Pages of layers that differ in size must survive a snapshot too, and so must rings and recurrent state.
+TEST_P(SameBitsFor, AGgufFileWithAnEightBitCacheRestoredFromSnapshotsAndAfterARestart) {
   const std::vector<Token> shared = random_tokens(70, 1);
-  const std::vector<Request> requests = {greedy(shared, 4), seeded(joined(shared, random_tokens(9, 2)), 4, 0)};
+  std::vector<Request> requests = {greedy(shared, 4), seeded(joined(shared, random_tokens(9, 2)), 4, 0)};
+  requests.back().n = 3;
   EngineOptions options = tiny_options(gguf_of(GetParam()));
   options.models[0].kv_type = KvType::Q8_0;
   options.models[0].kv_tokens = 288;
   const std::vector<Answer> expected = alone(requests, options);
   options.cache_mode = CacheMode::Snapshot;
+  options.max_step_tokens = 32;  // Or a ring would be longer than the context.
+  const auto expect_a_hit = [&](const std::vector<Answer>& answers) {
+    expect_same(answers, expected);
+    EXPECT_EQ(answers.back().receipt().cache.source, CacheSource::Snapshot);
+  };
   Simulation engine(options);
   expect_same(engine.run(requests), expected);
-  const std::vector<Answer> again = engine.run(requests);
-  expect_same(again, expected);
-  EXPECT_GT(again.back().usage().cached_tokens, 0);
+  expect_a_hit(engine.run(requests));
+
+  const TempDir folder;
+  options.cache_dir = folder.path();
+  expect_same(Simulation(options).run(requests), expected);
+  expect_a_hit(Simulation(options).run(requests));
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, SameBitsFor, tiny_families(), family_test_name);

@@ -144,7 +144,7 @@ TEST(Speculation, AChoiceAcceptsNoGuessPastItsEnd) {
   const auto drawn = [&](const Request& request) {
     std::vector<float> logits(5 * 512);
     for (int row = 0; row < 4; ++row) logits[row * 512 + guesses[row]] = 1;
-    const PreparedRequest prepared = prepare_request(request, "tiny", text, 100);
+    const PreparedRequest prepared = prepare_request(request, {.info = {.max_context = 100}, .text = text});
     std::vector<OutputToken> output;
     Choice(prepared, 0, false).advance(logits, guesses, output);
     return std::pair(output.size(), output.back().finish_reason);

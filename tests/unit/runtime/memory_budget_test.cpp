@@ -57,6 +57,28 @@ TEST(MemoryBudget, AModelThatCannotFitIsRefusedWithTheArithmetic) {
   EXPECT_REFUSED(MemoryBudget(2 * kGiB, 4).allot(model(), std::vector{model()}), "other models 1.19 GiB");
 }
 
+TEST(MemoryBudget, StateSlotsServeSixteenStreamsWhereMemoryAllows) {
+  MemoryDemand hybrid = model();
+  hybrid.per_page = kMiB / 2;
+  hybrid.per_state_slot = 50 * kMiB;
+  hybrid.own_context = 262144;
+  const auto allot = [&](std::uint64_t total) { return MemoryBudget(total, 4).allot(hybrid, {}); };
+  EXPECT_EQ(allot(64 * kGiB).state_slots, kGenerousStateSlots);
+  EXPECT_EQ(allot(4 * kGiB).state_slots, kCrowdStateSlots);
+  EXPECT_GT(allot(4 * kGiB).context, 65536);
+  EXPECT_EQ(allot(1600 * kMiB).state_slots, kFewStateSlots);
+  EXPECT_GE(allot(1600 * kMiB).context, 4096);
+  EXPECT_EQ(allot(1350 * kMiB).state_slots, 1);
+  hybrid.state_slots = 100;
+  EXPECT_REFUSED(allot(4 * kGiB), "state slots (100) 4.88 GiB");
+}
+
+TEST(MemoryBudget, AnEncoderHasItsWholeContextAndNoPool) {
+  MemoryDemand encoder = model();
+  encoder.per_page = 0;
+  EXPECT_THAT(MemoryBudget(2 * kGiB, 4).allot(encoder, {}), ::testing::FieldsAre(0, 8192, 1124 * kMiB, 0));
+}
+
 TEST(MemoryBudget, RoomIsLeftForALaterModelWhereBothAreUseful) {
   MemoryBudget budget(5 * kGiB, 4);
   const Allotment first = budget.allot(model(), std::vector{later()});
@@ -85,6 +107,7 @@ TEST(MemoryBudget, ModelsAcceptedAtStartAllFitWithinIt) {
       demand.weights = (1 + random() % 4000) * kMiB;
       demand.per_page = (1 + random() % 8) * kMiB;
       demand.own_context = 256 << random() % 10;
+      if (random() % 2 == 0) demand.per_state_slot = (1 + random() % 200) * kMiB;
       if (random() % 4 == 0) demand.max_context = 2 + random() % 9000;
       if (random() % 4 == 0) demand.kv_tokens = 9002 + random() % 9000;
     }

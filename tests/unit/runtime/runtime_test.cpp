@@ -92,6 +92,41 @@ TEST(Runtime, RefusesAContextPastTheLearnedPositions) {
   EXPECT_REFUSED(Runtime(options).inspect(0), "320 learned positions cannot serve a context of 8192");
 }
 
+std::string notes_of(const EngineOptions& options) {
+  return ::testing::PrintToString(Runtime(options).inspect(0).notes);
+}
+
+TEST(Runtime, NotesWhatDoesNotApplyToAModel) {
+  using ::testing::HasSubstr;
+  EngineOptions options = options_for(test::fixture("models/tiny-llama"));
+  EXPECT_EQ(notes_of(options), "{}");
+  options.models[0].state_slots = 4;
+  EXPECT_THAT(notes_of(options), HasSubstr("--state-slots is not used"));
+  options.models[0].draft = options.models[0].source;
+  options.models[0].pooling = Pooling::Mean;
+  EXPECT_THAT(notes_of(options), HasSubstr("--draft is not used"));
+  EXPECT_THAT(notes_of(options), HasSubstr("No prefix is reused with the pooling 'mean'"));
+  EXPECT_THAT(notes_of(options_for(test::fixture("models/qwen35"))), HasSubstr("at which its state was kept"));
+  EXPECT_THAT(notes_of(options_for(test::fixture("models/mistral"))), HasSubstr("no layer attends to the whole"));
+}
+
+TEST(Runtime, WindowsStayInThePagesWhereTheirRingsWouldNotFit) {
+  EngineOptions options = options_for(test::fixture("models/gemma2"));
+  const ModelInfo roomy = Runtime(options).inspect(0);
+  ASSERT_EQ(roomy.state_slots, kGenerousStateSlots);
+  const MemoryPlan& plan = roomy.memory;
+  options.memory = MemoryBudget(0, 1).reserve() + plan.weights + plan.scratch + plan.tokenizer +
+                   4 * plan.state_slots / roomy.state_slots;
+  EXPECT_EQ(Runtime(options).inspect(0).state_slots, 0);
+  EXPECT_THAT(notes_of(options), ::testing::HasSubstr("no room for their state slots"));
+}
+
+TEST(Runtime, RefusesADraftModelThatDoesNotGenerate) {
+  EngineOptions options = options_for(test::fixture("models/tiny-llama"));
+  options.models[0].draft = test::fixture("models/qwen3-embedding");
+  EXPECT_REFUSED(Runtime(options).inspect(0), "a draft model must generate text");
+}
+
 TEST(Runtime, LongRopeFactorsHaveTheirOwnSnapshots) {
   const test::TempDir folder;
   EngineOptions options = options_for(test::fixture("models/phi3"));

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "models/purpose.h"
+#include "runtime/model_text.h"
+#include "tickwise/stats.h"
+
+namespace tickwise {
+
+// What a caller's thread needs of a loaded model to prepare its requests. A copy may outlive the weights.
+struct ServedModel {
+  ModelInfo info;
+  std::shared_ptr<const ModelText> text;
+  Purpose purpose;
+};
+
+}  // namespace tickwise
