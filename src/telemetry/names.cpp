@@ -58,12 +58,12 @@ std::string_view name_of(Stage stage) {
 }
 
 std::string_view name_of(OpKind op) {
-  return spell<OpKind::Logits>(op, "embed", "project", "normalize", "rope_and_cache", "attention", "mlp", "experts",
-                               "logits");
+  return spell<OpKind::Logits>(op, "embed", "project", "normalize", "rope_and_cache", "attention",
+                               "bidirectional_attention", "gated_delta", "gate", "mlp", "experts", "logits");
 }
 
 std::string_view name_of(MemoryKind kind) {
-  return spell<MemoryKind::Snapshots>(kind, "weights", "kv_pool", "scratch", "tokenizer", "snapshots");
+  return spell<MemoryKind::Snapshots>(kind, "weights", "kv_pool", "scratch", "tokenizer", "state_slots", "snapshots");
 }
 
 std::string RequestKey::id() const {

@@ -30,11 +30,23 @@ enum class Stage : std::uint8_t {
 template <class Value>
 using PerStage = EnumArray<Stage::CacheInsert, Value>;
 
-enum class OpKind : std::uint8_t { Embed, Project, Normalize, RopeAndCache, Attention, Mlp, Experts, Logits };
+enum class OpKind : std::uint8_t {
+  Embed,
+  Project,
+  Normalize,
+  RopeAndCache,
+  Attention,
+  BidirectionalAttention,
+  GatedDelta,
+  Gate,  // With the split of queries from their gates.
+  Mlp,
+  Experts,
+  Logits,  // Picking the rows that leave the pass, and making logits of them where the model generates.
+};
 template <class Value>
 using PerOp = EnumArray<OpKind::Logits, Value>;
 
-enum class MemoryKind : std::uint8_t { Weights, KvPool, Scratch, Tokenizer, Snapshots };
+enum class MemoryKind : std::uint8_t { Weights, KvPool, Scratch, Tokenizer, StateSlots, Snapshots };
 
 struct OpWork {
   double seconds = 0;

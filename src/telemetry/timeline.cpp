@@ -46,6 +46,10 @@ std::optional<double> per_second(int tokens, double ms) {
   return tokens > 0 && ms > 0 ? std::optional(tokens / ms * 1000) : std::nullopt;
 }
 
+std::optional<double> prefill_rate(const Receipt& receipt) {
+  return per_second(receipt.prefill_tokens, receipt.phases_ms[Phase::Prefill]);
+}
+
 void fill_phases(Receipt& receipt, const PhaseClock::Reading& clock) {
   receipt.state = state_of(clock.position);
   receipt.e2e_ms = to_ms(clock.total);
@@ -74,7 +78,7 @@ void fill_work(Receipt& receipt, const EngineFacts& facts) {
   const double prefill = receipt.phases_ms[Phase::Prefill];
   const double decode = receipt.phases_ms[Phase::Decode];
   if (facts.output_tokens > 0) receipt.ttft_ms = to_ms(facts.first_token);
-  if (facts.output_tokens > 0) receipt.prefill_tokens_per_second = per_second(receipt.prefill_tokens, prefill);
+  if (facts.output_tokens > 0) receipt.prefill_tokens_per_second = prefill_rate(receipt);
   receipt.decode_tokens_per_second = per_second(facts.output_tokens - 1, decode);
   receipt.e2e_tokens_per_second = per_second(facts.output_tokens, receipt.e2e_ms);
 
@@ -349,6 +353,8 @@ const Receipt& Timeline::finish(Status outcome, std::string_view error_code, Clo
                           .finish_reasons = std::move(state.finish_reasons)};
   request.receipt.outcome = outcome;
   request.receipt.error_code = error_code;
+  // Embedding and reranking have no first token to show that the prompt is done.
+  if (outcome == Status::Ok) request.receipt.prefill_tokens_per_second = prefill_rate(request.receipt);
   request.receipt.verdict = verdict_of(request.receipt);
   const Receipt& receipt = state.final.emplace(request.receipt);
   count_request(request, *state.model);

@@ -99,8 +99,11 @@ std::string shares_of(const Receipt& receipt) {
 std::string_view refusal_of(const Receipt& receipt) {
   switch (receipt.outcome.value_or(Status::Ok)) {
     case Status::InvalidArgument:
-      return receipt.error_code == "context_length_exceeded" ? "refused: the prompt is too long (--max-context)"
-                                                             : "refused: the request is not valid";
+      if (receipt.error_code == "wrong_model_type") return "refused: the model serves another kind of request";
+      if (receipt.error_code != "context_length_exceeded") return "refused: the request is not valid";
+      return receipt.type == RequestType::Embedding || receipt.type == RequestType::Rerank
+                 ? "refused: a text is too long for the model (truncate)"
+                 : "refused: the prompt is too long (--max-context)";
     case Status::ResourceExhausted:
       if (receipt.error_code == "queue_full") return "refused: the queue was full (--max-queue, --memory)";
       if (receipt.error_code == "rate_limit_exceeded")
