@@ -19,7 +19,7 @@ Reply health(const Call& call) {
 }
 
 std::string model_of(const Call& call, const Fields& body) {
-  return call.model(body.string("model").value_or(""));
+  return call.model(body.string("model").value_or(""), Task::Generate);
 }
 
 // No context bounds this work, and one long word takes about 50 times its size in memory.

@@ -90,6 +90,10 @@ std::string stats_field(const Receipt& receipt) {
   return R"(,"stats":)" + to_json(receipt);
 }
 
+std::string truncation_field(const Usage& usage) {
+  return usage.truncated_tokens > 0 ? fmt::format(R"(,"truncated_tokens":{})", usage.truncated_tokens) : "";
+}
+
 http::Response with_timing(http::Response response, const Receipt& receipt) {
   response.headers.push_back({"X-Request-Id", receipt.id});
   response.headers.push_back({"Server-Timing", to_server_timing(receipt)});

@@ -7,6 +7,7 @@
 #include "server/http/message.h"
 #include "telemetry/timeline.h"
 #include "tickwise/error.h"
+#include "tickwise/result.h"
 
 namespace tickwise::server {
 
@@ -19,6 +20,9 @@ http::Response error_response(const Error& error, telemetry::Timeline* timeline 
 
 // The receipt as a further member of a JSON object, with its comma.
 std::string stats_field(const Receipt& receipt);
+
+// Likewise, or nothing if no token was dropped.
+std::string truncation_field(const Usage& usage);
 
 // Adds X-Request-Id and Server-Timing to a response that is not streamed.
 http::Response with_timing(http::Response response, const Receipt& receipt);

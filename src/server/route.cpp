@@ -1,5 +1,8 @@
 #include "server/route.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "base/error.h"
 
 namespace tickwise::server {
@@ -13,6 +16,15 @@ std::string Call::model(std::string_view requested) const {
     if (error.status() != Status::InvalidArgument) throw;
   }
   refuse_unknown_model(requested);
+}
+
+std::string Call::model(std::string_view requested, Task task) const {
+  std::vector<ModelInfo> models = engine->models();
+  if (key.may_use(requested) && std::ranges::count(models, requested, &ModelInfo::name) > 0) return model(requested);
+  // The task of a model that is not loaded is not known, so that one may be meant too.
+  std::erase_if(models, [&](const ModelInfo& other) { return other.loaded && other.task != task; });
+  const bool one_fits = models.size() == 1 && models.front().loaded && key.may_use(models.front().name);
+  return one_fits ? models.front().name : model(requested);
 }
 
 void refuse_unknown_model(std::string_view name) {

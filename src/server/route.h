@@ -15,6 +15,11 @@
 // To add a route, write a function of a Call and put it in the table at the end of its file.
 namespace tickwise::server {
 
+// The server's options that routes read.
+struct RouteOptions {
+  bool embed_token_ids = false;
+};
+
 // A request that has passed the access checks.
 struct Call {
   Engine* engine;  // Null for the routes of telemetry_routes(), which also answer while there is none.
@@ -24,10 +29,22 @@ struct Call {
   const http::RequestHead& head;
   std::string_view path_rest;  // What the "*" in the route's path matched.
   std::string_view body;
+  std::shared_ptr<const http::Body> body_owner;  // While it is held, the body counts towards --max-total-body.
   http::Wake wake;
+  const RouteOptions& options;
 
   // The name of the configured model that this request gets. To a key, a model that it may not use does not exist.
   std::string model(std::string_view requested) const;
+  // The same, but a name that is absent or unknown gets the only model that could serve the task, if there is one.
+  std::string model(std::string_view requested, Task task) const;
+
+  // Gives a Request or a BatchRequest its model, its caller and its timeline.
+  template <class AnyRequest>
+  void address(AnyRequest& request, Task task) const {
+    request.model = model(request.model, task);
+    request.caller = key.caller;
+    request.timeline = timeline;
+  }
 };
 
 [[noreturn]] void refuse_unknown_model(std::string_view name);
@@ -59,6 +76,7 @@ struct Route {
 
 std::span<const Route> native_routes();
 std::span<const Route> telemetry_routes();
+std::span<const Route> rerank_routes();
 
 namespace openai {
 

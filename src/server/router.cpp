@@ -43,9 +43,13 @@ void warn_of_unknown_models(const ApiKey& key, const std::vector<ModelInfo>& mod
 
 }  // namespace
 
-Router::Router(ApiKeys keys, OriginPolicy origins, telemetry::Telemetry& telemetry)
-    : keys_(std::move(keys)), anonymous_{.admin = keys_.empty()}, origins_(std::move(origins)), telemetry_(telemetry) {
-  for (const auto table : {native_routes(), telemetry_routes(), openai::routes()}) {
+Router::Router(ApiKeys keys, OriginPolicy origins, RouteOptions options, telemetry::Telemetry& telemetry)
+    : keys_(std::move(keys)),
+      anonymous_{.admin = keys_.empty()},
+      origins_(std::move(origins)),
+      options_(options),
+      telemetry_(telemetry) {
+  for (const auto table : {native_routes(), telemetry_routes(), openai::routes(), rerank_routes()}) {
     for (const Route& route : table) routes_.push_back(&route);
   }
 }
@@ -162,7 +166,8 @@ std::unique_ptr<http::Answer> Router::dispatch(const Route& route, const ApiKey&
   auto work = [this, &route, &key, head, timeline, body = std::move(body), wake]() -> Reply {
     try {
       Engine* engine = needs_engine(route) ? engine_.get() : nullptr;
-      return route.handle({engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), wake});
+      return route.handle(
+          {engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), body, wake, options_});
     } catch (const std::exception& exception) {
       return error_response(as_error(exception), timeline.get());
     }

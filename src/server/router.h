@@ -14,7 +14,7 @@ namespace tickwise::server {
 // Decides from a request's headers whether it may proceed, and hands it to its route on the right thread.
 class Router final : public http::Handler {
  public:
-  Router(ApiKeys keys, OriginPolicy origins, telemetry::Telemetry& telemetry);
+  Router(ApiKeys keys, OriginPolicy origins, RouteOptions options, telemetry::Telemetry& telemetry);
 
   // From any thread, once each. Before the first and after the second, only the telemetry's routes answer.
   void serve(std::shared_ptr<Engine> engine);
@@ -42,6 +42,7 @@ class Router final : public http::Handler {
   ApiKeys keys_;
   ApiKey anonymous_;  // Everyone where no key is set; otherwise a caller of a public route.
   OriginPolicy origins_;
+  RouteOptions options_;
   telemetry::Telemetry& telemetry_;
 
   std::shared_ptr<Engine> engine_;  // Set before `serving_`.

@@ -17,7 +17,7 @@ server::Router make_router(const ServerOptions& options, const http::Network& ne
   if (keys.empty() && !network.is_loopback()) {
     write_log(LogLevel::Warning, "no API key is set: whoever can reach {} can use this server", options.host);
   }
-  return {std::move(keys), std::move(origins), telemetry};
+  return {std::move(keys), std::move(origins), {.embed_token_ids = options.embed_token_ids}, telemetry};
 }
 
 }  // namespace

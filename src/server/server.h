@@ -27,6 +27,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_hosts;  // Host names accepted besides loopback's, for a reverse proxy.
 
   double heartbeat_seconds = 15;  // A silent stream gets a comment this often. 0 sends none.
+  bool embed_token_ids = false;   // Off, because clients send the ids of OpenAI's tokenizer, whatever the model.
   http::Limits limits;
 };
 

@@ -16,4 +16,5 @@ tickwise_fuzzer(safetensors formats)
 tickwise_fuzzer(jinja text)
 # The parser's own sources, so that fuzzing needs no build of the engine or of Asio.
 tickwise_fuzzer(request base)
-target_sources(request_fuzz PRIVATE ../../src/server/fields.cpp ../../src/server/openai/requests.cpp)
+target_sources(request_fuzz PRIVATE ../../src/server/common_fields.cpp ../../src/server/fields.cpp
+                                    ../../src/server/openai/requests.cpp)

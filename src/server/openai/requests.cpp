@@ -2,23 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/json/serialize.hpp>
 #include <charconv>
 #include <cmath>
 #include <span>
 
 #include "base/error.h"
+#include "server/common_fields.h"
 
 namespace tickwise::server::openai {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16;  // OpenAI's, for /v1/completions only.
-
-// A field that would change the answer and is not built. Its neutral values, as JSON, change nothing and pass.
-struct Unsupported {
-  std::string_view name;
-  std::array<std::string_view, 2> neutral;
-};
 
 constexpr auto kUnsupportedInPrompt = std::to_array<Unsupported>({
     {"tools", {"[]"}},
@@ -70,22 +64,6 @@ constexpr auto kUnsupportedInMessage = std::to_array<Unsupported>({
     {"function_call"},
     {"tool_calls", {"[]"}},
 });
-
-[[noreturn]] void refuse_unsupported(const std::string& field, std::string_view what) {
-  throw Error(Status::InvalidArgument, fmt::format("{}: {} is not supported", field, what), field,
-              "unsupported_parameter");
-}
-
-void refuse_any_of(std::span<const Unsupported> unsupported, const Fields& fields) {
-  for (const auto& [name, neutral] : unsupported) {
-    const json::value* value = fields.find(name);
-    if (value == nullptr) continue;
-    const std::string text = value->is_double() ? fmt::format("{}", value->get_double()) : json::serialize(*value);
-    if (std::ranges::find(neutral, text) != neutral.end()) continue;
-    refuse_unsupported(fields.path_of(name),
-                       neutral[0].empty() ? "this field" : fmt::format("a value other than {}", neutral[0]));
-  }
-}
 
 std::string parse_content(const json::value& content, const std::string& path) {
   if (content.is_string()) return std::string(content.get_string());
@@ -185,13 +163,6 @@ std::vector<std::string> parse_stop(const json::value& value) {
   return stop;
 }
 
-Priority parse_priority(std::string_view name) {
-  if (name == "high") return Priority::High;
-  if (name == "normal") return Priority::Normal;
-  if (name != "low") refuse_field("priority", "must be high, normal or low, not {}", quote(name));
-  return Priority::Low;
-}
-
 ParsedRequest parse_shared_fields(const Fields& body, Prompt prompt) {
   refuse_any_of(kUnsupportedInGeneration, body);
   if (const auto format = body.object("response_format")) {
@@ -201,7 +172,7 @@ ParsedRequest parse_shared_fields(const Fields& body, Prompt prompt) {
 
   ParsedRequest parsed;
   Request& request = parsed.request;
-  request.model = body.string("model").value_or("");
+  parse_common_fields(body, request);
   request.prompt = std::move(prompt);
   request.sampling = parse_sampling(body);
   request.max_tokens = body.integer("max_tokens", 1);
@@ -211,10 +182,6 @@ ParsedRequest parse_shared_fields(const Fields& body, Prompt prompt) {
   if (const json::value* stop = body.find("stop")) request.stop = parse_stop(*stop);
   request.n = body.integer("n", 1, kMaxChoices).value_or(1);
   request.best_of = body.integer("best_of", request.n, kMaxChoices);
-  request.priority = parse_priority(body.string("priority").value_or("normal"));
-  if (const auto seconds = body.number("timeout")) request.timeout = std::chrono::duration<double>(*seconds);
-  request.truncate = body.boolean("truncate").value_or(false);
-  request.cache_salt = body.string("cache_salt").value_or("");
 
   parsed.stream = body.boolean("stream").value_or(false);
   if (const auto options = body.object("stream_options")) {

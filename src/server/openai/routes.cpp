@@ -3,6 +3,7 @@
 #include <boost/json/serialize.hpp>
 #include <ctime>
 
+#include "server/openai/embeddings.h"
 #include "server/openai/requests.h"
 #include "server/openai/writers.h"
 #include "server/responses.h"
@@ -14,9 +15,7 @@ namespace {
 Reply generate(const Call& call, Endpoint endpoint, ParsedRequest parsed) {
   Request& request = parsed.request;
   call.timeline->set_stream(parsed.stream);
-  request.timeline = call.timeline;
-  request.model = call.model(request.model);
-  request.caller = call.key.caller;
+  call.address(request, Task::Generate);
   auto writer = make_writer({endpoint, request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
                             call.timeline->id(), request.model);
   return answer_with(call.engine->submit(std::move(request)), std::move(writer), call.timeline, call.wake);
@@ -32,6 +31,12 @@ Reply completions(const Call& call) {
   return generate(call, Endpoint::Completion, std::move(parsed));
 }
 
+Reply embeddings(const Call& call) {
+  auto [request, encoding] = parse_embedding_request(Fields(parse_body(call.body)), call.options.embed_token_ids);
+  call.address(request, Task::Embed);
+  return answer_with(call.engine->embed(std::move(request)), make_embedding_writer(encoding), call.timeline, call.wake);
+}
+
 json::object describe(const ModelInfo& model) {
   static const std::time_t first_listed = std::time(nullptr);  // Model files carry no date.
   return {{"id", json::string_view(model.name)},
@@ -39,7 +44,10 @@ json::object describe(const ModelInfo& model) {
           {"created", first_listed},
           {"owned_by", "tickwise"},
           {"loaded", model.loaded},
-          {"max_model_len", model.loaded ? json::value(model.max_context) : json::value()}};
+          {"max_model_len", model.loaded ? json::value(model.max_context) : json::value()},
+          {"task", model.loaded ? json::value(name_of(model.task)) : json::value()},
+          {"pooling", model.pooling ? json::value(name_of(*model.pooling)) : json::value()},
+          {"dimensions", model.pooling ? json::value(model.embedding_dimensions) : json::value()}};
 }
 
 Reply list_models(const Call& call) {
@@ -62,6 +70,7 @@ Reply retrieve_model(const Call& call) {
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", Access::Metered, chat_completions, Pace::Normal, RequestType::Chat},
     {"POST", "/v1/completions", Access::Metered, completions, Pace::Normal, RequestType::Completion},
+    {"POST", "/v1/embeddings", Access::Metered, embeddings, Pace::Normal, RequestType::Embedding},
     {"GET", "/v1/models", Access::AnyKey, list_models},
     {"GET", "/v1/models/*", Access::AnyKey, retrieve_model},
 });
@@ -73,17 +82,16 @@ std::span<const Route> routes() {
 }
 
 std::optional<RequestType> type_of_known_path(std::string_view path) {
-  constexpr auto kResources = std::to_array<std::string_view>(
-      {"assistants", "audio", "batches", "chat/completions", "containers", "conversations", "embeddings", "evals",
-       "files", "fine_tuning", "images", "moderations", "realtime", "responses", "threads", "uploads", "vector_stores",
-       "videos"});
+  constexpr auto kResources =
+      std::to_array<std::string_view>({"assistants", "audio", "batches", "chat/completions", "containers",
+                                       "conversations", "evals", "files", "fine_tuning", "images", "moderations",
+                                       "realtime", "responses", "threads", "uploads", "vector_stores", "videos"});
   if (!path.starts_with("/v1/")) return std::nullopt;
   path.remove_prefix(4);
   const bool known = std::ranges::any_of(kResources, [&](std::string_view name) {
     return path.starts_with(name) && (path.size() == name.size() || path[name.size()] == '/');
   });
-  if (!known) return std::nullopt;
-  return path == "embeddings" ? RequestType::Embedding : RequestType::Completion;
+  return known ? std::optional(RequestType::Completion) : std::nullopt;
 }
 
 }  // namespace tickwise::server::openai

@@ -106,10 +106,6 @@ std::string usage_field(const Usage& usage) {
                      usage.cached_tokens);
 }
 
-std::string truncation_field(const Usage& usage) {
-  return usage.truncated_tokens > 0 ? fmt::format(R"(,"truncated_tokens":{})", usage.truncated_tokens) : "";
-}
-
 std::string event(std::string_view data) {
   return fmt::format("data: {}\n\n", data);
 }

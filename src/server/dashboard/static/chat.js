@@ -62,7 +62,9 @@ export function chatPanel() {
     log.replaceChildren();
   });
 
-  return ({models}) => {
+  return ({chatModels: models}) => {
+    input.disabled = send.disabled = models.length === 0;
+    input.placeholder = input.disabled ? 'No model here generates text' : 'Ask something';
     model.hidden = models.length < 2;
     if (String(models) === String([...model.options].map(option => option.value))) return;
     model.replaceChildren(...models.map(name => html('option', {value: name}, name)));

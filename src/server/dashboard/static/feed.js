@@ -19,6 +19,7 @@ export class Feed {
     this.steps = [];
     this.pools = [];
     this.models = [];
+    this.chatModels = [];        // Those of them that are not known only to embed or rerank.
     this.forbidden = new Set();  // What this key may not read, so that it is asked for only once.
   }
 
@@ -36,6 +37,7 @@ export class Feed {
     this.stats = stats;
     this.requests = requests;
     this.models = data.map(model => model.id);
+    this.chatModels = data.filter(({task}) => (task ?? 'generate') === 'generate').map(model => model.id);
     this.pools = pools;
     this.steps = [...this.steps, ...steps].slice(-MAX_STEPS);
     this.#addSample(stats);
