@@ -165,7 +165,10 @@ std::unique_ptr<Generation> Engine::rerank(RerankRequest request) {
 }
 
 std::vector<Token> Engine::tokenize(std::string_view model, const Prompt& prompt) const {
-  return encode_prompt(*state_->serving(model)->text, prompt);
+  const std::shared_ptr<const Serving> serving = state_->serving(model);
+  const auto* raw = std::get_if<Text>(&prompt);
+  const bool is_input = raw != nullptr && raw->add_special_tokens && serving->info.task != Task::Generate;
+  return is_input ? encode_input(*serving, raw->text) : encode_prompt(*serving->text, prompt);
 }
 
 std::string Engine::detokenize(std::string_view model, const std::vector<Token>& tokens) const {

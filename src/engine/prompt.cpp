@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "engine/truncation.h"
 #include "telemetry/timeline.h"
+#include "text/input_encoding.h"
 #include "text/message_boundaries.h"
 
 namespace tickwise {
@@ -71,6 +72,12 @@ TextMemory::Lease lease_for_text(const ModelText& text, std::size_t bytes, std::
 
 std::vector<Token> encode_prompt(const ModelText& text, const Prompt& prompt) {
   return encode_within(text, prompt, std::nullopt).tokens;
+}
+
+std::vector<Token> encode_input(const ServedModel& model, std::string_view text) {
+  const TextMemory::Lease lease = lease_for_text(*model.text, text.size(), "prompt");
+  const Tokenizer& tokenizer = model.text->tokenizer();
+  return enclose(tokenizer.enclosure(), encode_plain(tokenizer, text, model.purpose.lower_case), SIZE_MAX).tokens;
 }
 
 FittedPrompt fit_prompt(const ServedModel& model, const Request& request) {

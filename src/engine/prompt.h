@@ -17,6 +17,9 @@ TextMemory::Lease lease_for_text(const ModelText& text, std::size_t bytes, std::
 // Renders and tokenises, whatever the length. Refuses an id outside the vocabulary.
 std::vector<Token> encode_prompt(const ModelText& text, const Prompt& prompt);
 
+// The tokens that a model which does not generate reads for a text, whatever the length.
+std::vector<Token> encode_input(const ServedModel& model, std::string_view text);
+
 struct FittedPrompt {
   std::vector<Token> tokens;
   int dropped = 0;

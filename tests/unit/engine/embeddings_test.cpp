@@ -114,7 +114,10 @@ TEST(Embeddings, AreCutAndThenNormalised) {
 
 TEST(Embeddings, OfTokenIdsAreThoseOfTheirTextWhichSpellsNoControlToken) {
   Engine engine(tiny_options("bert"));
-  const auto ids_of = [&](const std::string& text) { return engine.tokenize("", Text{"[CLS]" + text + "[SEP]"}); };
+  const auto ids_of = [&](const std::string& text) {
+    return engine.tokenize("", Text{"[CLS]" + text + "[SEP]", false});
+  };
+  EXPECT_EQ(engine.tokenize("", Text{"the end"}), ids_of("the end"));
   const std::vector<Vector> vectors =
       vectors_of(engine, {.inputs = {"the end", ids_of("the end"), "a [SEP] b", ids_of("a [SEP] b")}});
   EXPECT_EQ(vectors[0], vectors[1]);
