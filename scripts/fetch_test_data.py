@@ -14,10 +14,13 @@ from pip_download import download
 TEST_DATA = CACHE / "test-data"
 TOKENIZER = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 MODEL = [*TOKENIZER, "generation_config.json", "merges.txt", "model.safetensors", "vocab.json"]
+ENCODER = [*TOKENIZER, "special_tokens_map.json", "model.safetensors"]
+SENTENCE_MODULES = ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"]
 REPOSITORIES = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": [*MODEL, "special_tokens_map.json"],
     "openai-community/gpt2": MODEL,
-    "sentence-transformers/all-MiniLM-L6-v2": [*TOKENIZER, "special_tokens_map.json"],
+    "sentence-transformers/all-MiniLM-L6-v2": [*ENCODER, *SENTENCE_MODULES],
+    "cross-encoder/ms-marco-MiniLM-L6-v2": ENCODER,
     "FacebookAI/xlm-roberta-base": TOKENIZER,
 }
 # Hugging Face's TRL ships the chat templates of many models, among them those that llama.cpp's collection lacks.

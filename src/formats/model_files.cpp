@@ -15,12 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
 
-// A link that leads nowhere counts, so that opening it reports the true cause.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 std::shared_ptr<const MappedFile> map_weights(const fs::path& path) {
   auto file = std::make_shared<const MappedFile>(path);
   refuse_lfs_pointer(*file);
@@ -184,6 +178,11 @@ ModelFiles open_folder(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
 
 ModelFiles open_model_files(const fs::path& path) {
   std::error_code ignored;

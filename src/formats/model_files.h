@@ -37,6 +37,9 @@ struct ModelFiles {
   }
 };
 
+// A link that leads nowhere counts, so that opening it reports the true cause.
+bool is_present(const std::filesystem::path& path);
+
 // Opens a GGUF file (any part of a split one, or one with only a vocabulary) or a Hugging Face folder.
 // Every error names the file and the cause.
 ModelFiles open_model_files(const std::filesystem::path& path);

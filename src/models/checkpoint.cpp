@@ -4,12 +4,13 @@ namespace tickwise {
 namespace {
 
 constexpr std::string_view kTextConfig = "text_config";
+constexpr std::string_view kTied = "tie_word_embeddings";
 
 // The layouts that releases of transformers have saved.
 constexpr const char* kLanguageModelPrefixes[] = {"model.language_model.", "model.language_model.model.",
                                                   "language_model.model.", "language_model."};
-constexpr const char* kOtherModalities[] = {"vision_tower",          "vision_embedder", "embed_vision",
-                                            "multi_modal_projector", "audio_tower",     "embed_audio"};
+constexpr const char* kOtherModalities[] = {"vision_tower", "vision_embedder", "embed_vision", "multi_modal_projector",
+                                            "audio_tower",  "embed_audio",     "visual"};
 
 }  // namespace
 
@@ -18,15 +19,19 @@ std::string architecture_of(const ModelFiles& files) {
       Fields(files.metadata).required_text(files.format == ModelFormat::Gguf ? "general.architecture" : "model_type"));
 }
 
-Checkpoint::Checkpoint(const ModelFiles& files, Quantization quantize, std::optional<int> max_context)
+Checkpoint::Checkpoint(const ModelFiles& files, Quantization quantize, std::optional<int> max_context,
+                       const Purpose& purpose)
     : gguf_(files.format == ModelFormat::Gguf),
       architecture_(architecture_of(files)),
       max_context_(max_context),
+      purpose_(purpose),
       key_prefix_(gguf_ ? architecture_ + "." : ""),
       weights_(files, quantize) {
   for (const json::key_value_pair& setting : files.metadata) {
     if (setting.key().starts_with(key_prefix_)) settings_.emplace(setting.key(), setting.value());
   }
+  // A model that was saved without its output matrix, as one that embeds is, has no wrapper either.
+  if (!gguf_ && weights_.has_weight({"embed_tokens"})) set_prefixes("", "layers.");
 }
 
 Fields Checkpoint::settings() const {
@@ -46,6 +51,9 @@ void Checkpoint::assume(std::string_view json_defaults, std::string_view gguf_de
 void Checkpoint::enter_language_model() {
   if (gguf_) return;
   in_text_config_ = Fields(settings_).object(kTextConfig).has_value();
+  if (const json::value* tied = settings_.if_contains(kTied); tied != nullptr && in_text_config_) {
+    settings_.at(kTextConfig).get_object().emplace(kTied, *tied);
+  }
   for (const std::string prefix : kLanguageModelPrefixes) {
     if (weights_.has_weight({prefix + "norm"})) set_prefixes(prefix, "layers.");
   }

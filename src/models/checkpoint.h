@@ -6,6 +6,7 @@
 
 #include "formats/fields.h"
 #include "formats/model_files.h"
+#include "models/purpose.h"
 #include "models/weights.h"
 
 namespace tickwise {
@@ -16,7 +17,7 @@ std::string architecture_of(const ModelFiles& files);
 // A model's settings and weights, as a family reads them from either format.
 class Checkpoint {
  public:
-  Checkpoint(const ModelFiles& files, Quantization quantize, std::optional<int> max_context);
+  Checkpoint(const ModelFiles& files, Quantization quantize, std::optional<int> max_context, const Purpose& purpose);
   Checkpoint(const Checkpoint&) = delete;
   Checkpoint& operator=(const Checkpoint&) = delete;
 
@@ -24,6 +25,7 @@ class Checkpoint {
   const std::string& architecture() const { return architecture_; }
   // The context that the user asked for.
   std::optional<int> max_context() const { return max_context_; }
+  const Purpose& purpose() const { return purpose_; }
 
   // config.json's keys, or the GGUF keys below the architecture's name.
   Fields settings() const;
@@ -47,6 +49,7 @@ class Checkpoint {
   bool gguf_;
   std::string architecture_;
   std::optional<int> max_context_;
+  Purpose purpose_;
   std::string key_prefix_;
   json::object settings_;
   bool in_text_config_ = false;

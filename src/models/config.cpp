@@ -74,20 +74,6 @@ void refuse_other_decoders(const Checkpoint& checkpoint) {
   }
 }
 
-std::optional<std::vector<bool>> read_layer_types(const Fields& settings, int layers) {
-  const auto types = settings.texts("layer_types");
-  if (!types) return std::nullopt;
-  check_one_for_each_layer(settings, "layer_types", types->size(), layers);
-  std::vector<bool> sliding;
-  for (const std::string_view type : *types) {
-    sliding.push_back(type == "sliding_attention");
-    if (!sliding.back() && type != "full_attention") {
-      refuse("layer type {} is not supported (supported: full_attention, sliding_attention)", quote(type));
-    }
-  }
-  return sliding;
-}
-
 std::vector<bool> follow(SlidingPattern pattern, int layers) {
   std::vector<bool> sliding(layers);
   for (int layer = pattern.first; layer < layers; ++layer) {
@@ -104,13 +90,7 @@ std::vector<bool> read_gguf_pattern(const Fields& settings, int layers, SlidingP
     pattern.period = settings.integer(kKey, 0, INT_MAX).value_or(pattern.period);
     return follow(pattern, layers);
   }
-  check_one_for_each_layer(settings, kKey, value->get_array().size(), layers);
-  std::vector<bool> sliding;
-  for (const json::value& flag : value->get_array()) {
-    if (!flag.is_bool()) refuse("{} must hold only true and false", settings.name(kKey));
-    sliding.push_back(flag.get_bool());
-  }
-  return sliding;
+  return read_layer_flags(settings, kKey, layers).value();
 }
 
 }  // namespace
@@ -118,7 +98,7 @@ std::vector<bool> read_gguf_pattern(const Fields& settings, int layers, SlidingP
 ModelConfig read_config(const Checkpoint& checkpoint, const ConfigStyle& style) {
   const ConfigKeys keys = checkpoint.is_gguf() ? gguf_keys(style.norm) : style.keys;
   const Fields settings = checkpoint.settings();
-  refuse_other_decoders(checkpoint);
+  if (style.causal) refuse_other_decoders(checkpoint);
   const int layers = settings.required_integer(keys.layers, 1, kMaxLayers);
   ModelConfig config{
       .width = settings.required_integer(keys.width, 1, kMaxWidth),
@@ -141,14 +121,42 @@ ModelConfig read_config(const Checkpoint& checkpoint, const ConfigStyle& style) 
   return config;
 }
 
+void check_multiple(std::string_view name, int value, std::string_view divisor_name, int divisor) {
+  if (value % divisor != 0) refuse("{} ({}) must be a multiple of {} ({})", name, value, divisor_name, divisor);
+}
+
 void check_heads(int heads, const KvState& kv, std::string_view heads_name, std::string_view kv_heads_name) {
-  if (heads % kv.kv_heads != 0) {
-    refuse("{} ({}) must be a multiple of {} ({})", heads_name, heads, kv_heads_name, kv.kv_heads);
-  }
+  check_multiple(heads_name, heads, kv_heads_name, kv.kv_heads);
   if (kv.head_size == 0 || kv.head_size % kHeadSizeStep != 0 || kv.head_size > kMaxHeadSize) {
     refuse("a head size of {} is not supported: it must be a multiple of {}, at most {}", kv.head_size, kHeadSizeStep,
            kMaxHeadSize);
   }
+}
+
+std::optional<std::vector<bool>> read_layer_types(const Fields& settings, int layers, std::string_view type) {
+  const auto types = settings.texts("layer_types");
+  if (!types) return std::nullopt;
+  check_one_for_each_layer(settings, "layer_types", types->size(), layers);
+  std::vector<bool> marks;
+  for (const std::string_view own : *types) {
+    if (own != type && own != "full_attention") {
+      refuse("layer type {} is not supported (supported: full_attention, {})", quote(own), type);
+    }
+    marks.push_back(own == type);
+  }
+  return marks;
+}
+
+std::optional<std::vector<bool>> read_layer_flags(const Fields& settings, std::string_view key, int layers) {
+  const json::value* value = settings.find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_array() || !std::ranges::all_of(value->get_array(), &json::value::is_bool)) {
+    refuse("{} must hold only true and false", settings.name(key));
+  }
+  check_one_for_each_layer(settings, key, value->get_array().size(), layers);
+  std::vector<bool> flags;
+  for (const json::value& flag : value->get_array()) flags.push_back(flag.get_bool());
+  return flags;
 }
 
 int read_window(const Checkpoint& checkpoint) {
@@ -165,9 +173,9 @@ void slide_some_layers(const Checkpoint& checkpoint, ModelConfig& config, Slidin
   const Fields settings = checkpoint.settings();
   const int layers = config.layer_count();
   const int window = read_window(checkpoint);
-  const std::vector<bool> sliding = checkpoint.is_gguf()
-                                        ? read_gguf_pattern(settings, layers, pattern)
-                                        : read_layer_types(settings, layers).value_or(follow(pattern, layers));
+  const std::vector<bool> sliding =
+      checkpoint.is_gguf() ? read_gguf_pattern(settings, layers, pattern)
+                           : read_layer_types(settings, layers, "sliding_attention").value_or(follow(pattern, layers));
   for (int layer = 0; layer < layers; ++layer) config.layers[layer].kv.window = sliding[layer] ? window : 0;
 }
 

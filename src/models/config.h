@@ -34,9 +34,10 @@ struct ConfigStyle {
   Norm::Kind norm = Norm::Kind::Rms;
   Activation::Kind activation = Activation::Kind::Silu;  // Where the file names none, as GGUF never does.
   std::optional<int> mlp_ratio;                          // To the width, where the file gives no MLP width.
+  bool causal = true;
 };
 
-// The sizes of a decoder, the same from either format.
+// The sizes of a model, the same from either format.
 struct ModelConfig {
   struct Layer {
     KvState kv;
@@ -58,8 +59,16 @@ struct ModelConfig {
 // No layer has a window yet.
 ModelConfig read_config(const Checkpoint& checkpoint, const ConfigStyle& style = {});
 
+// The names are of the two values' keys, for the message.
+void check_multiple(std::string_view name, int value, std::string_view divisor_name, int divisor);
+
 // Refuses heads that no back end can run. The names are of the two counts' keys, for the message.
 void check_heads(int heads, const KvState& kv, std::string_view heads_name, std::string_view kv_heads_name);
+
+// Which layers config.json's layer_types calls `type`. The others must be full_attention.
+std::optional<std::vector<bool>> read_layer_types(const Fields& settings, int layers, std::string_view type);
+// Of a GGUF key with a flag for each layer.
+std::optional<std::vector<bool>> read_layer_flags(const Fields& settings, std::string_view key, int layers);
 
 // The tokens that a sliding layer sees. 0 is all of them.
 int read_window(const Checkpoint& checkpoint);

@@ -4,8 +4,20 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "models/classifier.h"
 
 namespace tickwise {
+namespace {
+
+// For an op that needs all rows, the slot in which it hands them on.
+std::optional<Slot> result_of_mixing(const Op& op) {
+  if (const auto* rotate = std::get_if<RopeAndCache>(&op); rotate != nullptr && rotate->write) return rotate->query;
+  if (const auto* delta = std::get_if<GatedDelta>(&op)) return delta->output;
+  if (const auto* attend = std::get_if<BidirectionalAttention>(&op)) return attend->output;
+  return std::nullopt;
+}
+
+}  // namespace
 
 Decoder::Decoder(Checkpoint& checkpoint, ModelConfig config, Storage storage)
     : checkpoint_(checkpoint),
@@ -28,6 +40,10 @@ Slot Decoder::scratch_slot(const std::string& use, int width) {
 
 Slot Decoder::add_lasting_slot(int width) {
   return lasting_slots_.emplace_back(add_slot(width));
+}
+
+void Decoder::make_lasting(Slot slot) {
+  if (std::ranges::count(lasting_slots_, slot) == 0) lasting_slots_.push_back(slot);
 }
 
 Norm Decoder::norm(const WeightName& name, std::optional<int> size) {
@@ -72,9 +88,11 @@ Matrix Decoder::vocabulary_matrix(const WeightName& own, const WeightName& twin)
   return weights().matrix(name, vocabulary(), config_.width, Weights::Role::Vocabulary);
 }
 
-void Decoder::embed(float scale, const std::string& module, std::optional<Matrix> positions) {
+void Decoder::embed(float scale, const std::string& module, std::optional<Matrix> positions,
+                    std::vector<float> token_types) {
   embedding_name_ = checkpoint_.body_name(module, "token_embd");
-  add(Embed{vocabulary_matrix(embedding_name_, checkpoint_.output_name()), kResidual, scale, std::move(positions)});
+  add(Embed{vocabulary_matrix(embedding_name_, checkpoint_.output_name()), kResidual, scale, std::move(positions),
+            std::move(token_types)});
 }
 
 int Decoder::add_rope(int head_size, const RopeStyle& style) {
@@ -93,21 +111,47 @@ int Decoder::add_state(const KvState& state) {
 
 void Decoder::keep_logit_rows() {
   std::vector<Op>& ops = model_.program.ops;
-  const auto last_write = std::find_if(ops.rbegin(), ops.rend(), [](const Op& op) {
-    const auto* rotate = std::get_if<RopeAndCache>(&op);
-    return rotate != nullptr && rotate->write;
-  });
-  KeepLogitRows keep{lasting_slots_};
-  keep.slots.push_back(std::get<RopeAndCache>(*last_write).query);
-  ops.insert(last_write.base(), std::move(keep));
+  for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+    if (const std::optional<Slot> result = result_of_mixing(*op)) {
+      KeepLogitRows keep{lasting_slots_};
+      keep.slots.push_back(*result);
+      ops.insert(op.base(), std::move(keep));
+      return;
+    }
+  }
+}
+
+ScoreHead Decoder::read_score_head() {
+  if (const std::optional<AnswerTokens>& answers = checkpoint_.purpose().answers) {
+    return difference_of_rows(vocabulary_matrix(checkpoint_.output_name(), embedding_name_), answers->yes, answers->no);
+  }
+  // llama.cpp's converter copies the rows of "yes" and "no".
+  const WeightName classifier{"score", "cls.output"};
+  if (checkpoint_.is_gguf() && weights().has_weight(classifier) && weights().rows_of(classifier, config_.width) == 2) {
+    return difference_of_rows(weights().matrix(classifier, 2, config_.width), 0, 1);
+  }
+  return read_classifier(weights(), classifier, config_.width);
 }
 
 Model Decoder::finish(const LogitsStyle& style) {
-  keep_logit_rows();
   Norm last_norm = norm(checkpoint_.body_name(style.norm_module, "output_norm"));
+  const Task task = checkpoint_.purpose().task;
+  if (task != Task::Generate) {
+    if (task == Task::Rerank) model_.score_head = read_score_head();
+    weights().skip(checkpoint_.output_name());
+    add(Normalize{kResidual, std::move(last_norm), kResidual});
+    return finish_with_hidden_states();
+  }
+  keep_logit_rows();
   Linear output{vocabulary_matrix(checkpoint_.output_name(), embedding_name_)};
   if (style.bias) output.bias = weights().bias(checkpoint_.output_name(), vocabulary());
   add(Logits{kResidual, std::move(last_norm), std::move(output), style.softcap});
+  return std::move(model_);
+}
+
+Model Decoder::finish_with_hidden_states() {
+  keep_logit_rows();
+  add(Output{kResidual});
   return std::move(model_);
 }
 

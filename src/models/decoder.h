@@ -26,6 +26,7 @@ struct LogitsStyle {
 };
 
 // A Program that is being written. A family calls embed(), adds each layer's ops, and calls finish().
+// Encoders are written with it too.
 class Decoder {
  public:
   static constexpr Slot kResidual = 0;
@@ -42,6 +43,7 @@ class Decoder {
   Slot scratch_slot(const std::string& use, int width);
   // For values that must outlast a cache write, as the residual's do.
   Slot add_lasting_slot(int width);
+  void make_lasting(Slot slot);
   int width_of(Slot slot) const { return model_.program.slot_widths[slot]; }
 
   // Over the model's width, unless a size is given.
@@ -51,16 +53,21 @@ class Decoder {
   std::vector<Linear> fused_linears(const WeightName& name, const std::vector<int>& rows, int columns,
                                     bool bias = false);
 
-  void embed(float scale = 1, const std::string& module = "embed_tokens", std::optional<Matrix> positions = {});
+  void embed(float scale = 1, const std::string& module = "embed_tokens", std::optional<Matrix> positions = {},
+             std::vector<float> token_types = {});
   // Each returns the index of what it adds.
   int add_rope(int head_size, const RopeStyle& style = {});
   int add_state(const KvState& state);
   void add(Op op) { model_.program.ops.push_back(std::move(op)); }
+  // With the last norm, and then logits or hidden states as the checkpoint's purpose has it.
   Model finish(const LogitsStyle& style = {});
+  // With the residual as it is.
+  Model finish_with_hidden_states();
 
  private:
   Slot add_slot(int width);
   Matrix vocabulary_matrix(const WeightName& own, const WeightName& twin);
+  ScoreHead read_score_head();
   void keep_logit_rows();
 
   Checkpoint& checkpoint_;

@@ -27,6 +27,18 @@ Linear down_projection(Decoder& decoder, int layer, const std::string& module = 
   return decoder.linear({module, "ffn_down", layer}, config.width, config.layers[layer].mlp_width, bias);
 }
 
+Mlp named_gated_mlp(Decoder& decoder, int layer, std::string_view module, std::string_view gguf_ending, Wiring wiring) {
+  const auto linear = [&](std::string_view part, int rows, int columns) {
+    return decoder.linear({fmt::format("{}.{}_proj", module, part), fmt::format("ffn_{}{}", part, gguf_ending), layer},
+                          rows, columns);
+  };
+  const int width = decoder.config().width;
+  const int hidden = decoder.config().layers[layer].mlp_width;
+  Linear gate = linear("gate", hidden, width);
+  Linear up = linear("up", hidden, width);
+  return wire(decoder, std::move(gate), std::move(up), linear("down", width, hidden), std::move(wiring));
+}
+
 void refuse_other_routers(const Fields& settings) {
   constexpr int kSoftmax = 1;
   if (settings.integer("expert_gating_func", 0, INT_MAX).value_or(kSoftmax) > kSoftmax) {
@@ -64,11 +76,11 @@ Norm feed_forward_norm(Decoder& decoder, int layer) {
 }
 
 Mlp gated_mlp(Decoder& decoder, int layer, Wiring wiring) {
-  const int width = decoder.config().width;
-  const int hidden = decoder.config().layers[layer].mlp_width;
-  Linear gate = decoder.linear({"mlp.gate_proj", "ffn_gate", layer}, hidden, width);
-  Linear up = decoder.linear({"mlp.up_proj", "ffn_up", layer}, hidden, width);
-  return wire(decoder, std::move(gate), std::move(up), down_projection(decoder, layer), std::move(wiring));
+  return named_gated_mlp(decoder, layer, "mlp", "", std::move(wiring));
+}
+
+Mlp shared_expert(Decoder& decoder, int layer, Wiring wiring) {
+  return named_gated_mlp(decoder, layer, "mlp.shared_expert", "_shexp", std::move(wiring));
 }
 
 Mlp fused_gated_mlp(Decoder& decoder, int layer, Wiring wiring) {

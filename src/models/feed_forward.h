@@ -12,6 +12,8 @@ namespace tickwise {
 Norm feed_forward_norm(Decoder& decoder, int layer);
 
 Mlp gated_mlp(Decoder& decoder, int layer, Wiring wiring);
+// The gated MLP that stands beside a layer's routed experts.
+Mlp shared_expert(Decoder& decoder, int layer, Wiring wiring);
 // Gate and up are the two halves of one matrix.
 Mlp fused_gated_mlp(Decoder& decoder, int layer, Wiring wiring);
 // Two matrices with biases, and no gate. The names are those in safetensors.

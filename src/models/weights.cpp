@@ -20,6 +20,11 @@ std::string describe(const std::vector<std::int64_t>& shape) {
   return "[" + sizes + "]";
 }
 
+std::vector<std::int64_t> without_ones(std::vector<std::int64_t> shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 template <class AnyTensor>
 void check_shape(const AnyTensor& tensor, const std::vector<std::int64_t>& shape) {
   if (tensor.shape != shape) {
@@ -77,12 +82,15 @@ std::string Weights::module_name(const WeightName& name) const {
 
 std::string Weights::weight_name(const WeightName& name) const {
   const std::string module = module_name(name);
-  return has(module) ? module : module + ".weight";
+  return has(module) ? module : module + (has(module + ".gamma") ? ".gamma" : ".weight");
 }
 
 std::string Weights::bias_name(const WeightName& name) const {
   const std::string module = module_name(name);
-  return module + (has(module + "_bias") ? "_bias" : ".bias");
+  for (const char* ending : {"_bias", ".beta"}) {
+    if (has(module + ending)) return module + ending;
+  }
+  return module + ".bias";
 }
 
 std::optional<int> Weights::layer_of(std::string_view tensor) const {
@@ -112,8 +120,11 @@ const Tensor& Weights::find(const std::string& name) const {
   refuse("tensor {} is missing", quote(name));
 }
 
-const Tensor& Weights::take(const std::string& name, const Shape& shape) {
-  const Tensor& tensor = find(name);
+Tensor Weights::take(const std::string& name, const Shape& shape) {
+  Tensor tensor = find(name);
+  // A quantised row is whole blocks, so its length may not change.
+  const bool keeps_rows = !is_quantized(tensor.type) || (!tensor.shape.empty() && tensor.shape.back() == shape.back());
+  if (keeps_rows && without_ones(tensor.shape) == without_ones(shape)) tensor.shape = shape;
   check_shape(tensor, shape);
   taken_.insert(name);
   return tensor;
@@ -133,6 +144,10 @@ const IntegerTensor& Weights::take_integers(const std::string& name, IntegerType
 std::int64_t Weights::rows_of(const WeightName& name) const {
   const Tensor& tensor = find(weight_name(name));
   return tensor.shape.empty() ? 0 : tensor.shape[0];
+}
+
+std::int64_t Weights::rows_of(const WeightName& name, int columns) const {
+  return find(weight_name(name)).shape == Shape{columns} ? 1 : rows_of(name);
 }
 
 ColumnOrder Weights::take_column_order(const std::string& name, int columns, int group_columns) {
@@ -192,7 +207,7 @@ std::vector<StoredMatrixPtr> Weights::take_matrices(const WeightName& name, cons
     return matrices;
   }
   const bool transposed = lying == Lying::ColumnsFirst && files_.format != ModelFormat::Gguf;
-  const Tensor& tensor = take(weight_name(name), stacked(transposed ? Shape{columns, rows} : Shape{rows, columns}));
+  const Tensor tensor = take(weight_name(name), stacked(transposed ? Shape{columns, rows} : Shape{rows, columns}));
   for (Tensor& part : unstack(tensor, is_stack)) {
     matrices.push_back(transposed ? stored_by_columns(std::move(part)) : stored_by_rows(std::move(part)));
   }
@@ -223,7 +238,7 @@ std::vector<Matrix> Weights::stacked_matrices(const WeightName& name, int count,
 }
 
 std::vector<float> Weights::values(const std::string& name, const Shape& shape) {
-  const Tensor& tensor = take(name, shape);
+  const Tensor tensor = take(name, shape);
   const TensorTypeInfo& info = type_info(tensor.type);
   std::vector<float> values(tensor.bytes.size() / info.block_bytes * info.block_values);
   dequantize_row(tensor.type, tensor.bytes.data(), values);

@@ -16,7 +16,8 @@
 namespace tickwise {
 
 // A module's name in each format, without ".weight" or ".bias". With a layer, it is relative to that layer.
-// A tensor that has no ".weight" goes by its whole name. A bias may also be NAME_bias.
+// A tensor that has no ".weight" goes by its whole name. A bias may also be NAME_bias, and old norms have .gamma and
+// .beta.
 struct WeightName {
   std::string safetensors;
   std::string gguf;
@@ -40,6 +41,8 @@ class Weights {
   bool has_bias(const WeightName& name) const { return has(bias_name(name)); }
   // Of a matrix that lies rows first, or the size of a vector.
   std::int64_t rows_of(const WeightName& name) const;
+  // Of a matrix with so many columns. llama.cpp's tools store a single row as a vector.
+  std::int64_t rows_of(const WeightName& name, int columns) const;
 
   // From one tensor, or from the several of GPTQ, AWQ or MXFP4. Matrix::slice takes a fused one apart.
   Matrix matrix(const WeightName& name, int rows, int columns, Role role = Role::Layer, Lying lying = Lying::RowsFirst);
@@ -47,6 +50,10 @@ class Weights {
   std::vector<Matrix> stacked_matrices(const WeightName& name, int count, int rows, int columns,
                                        Lying lying = Lying::RowsFirst);
   std::vector<float> vector(const WeightName& name, int size) { return values(weight_name(name), {size}); }
+  // A small matrix as plain values.
+  std::vector<float> table(const WeightName& name, int rows, int columns) {
+    return values(weight_name(name), {rows, columns});
+  }
   std::vector<float> bias(const WeightName& name, int size) { return values(bias_name(name), {size}); }
   // Of a tensor [count, size].
   std::vector<std::vector<float>> stacked_biases(const WeightName& name, int count, int size);
@@ -67,7 +74,8 @@ class Weights {
   std::optional<int> layer_of(std::string_view tensor) const;
   bool has(const std::string& name) const;
   const Tensor& find(const std::string& name) const;
-  const Tensor& take(const std::string& name, const Shape& shape);
+  // Dimensions of size 1 may differ, since converters drop them. The result has `shape`.
+  Tensor take(const std::string& name, const Shape& shape);
   const IntegerTensor& take_integers(const std::string& name, IntegerType type, const Shape& shape);
   std::vector<float> values(const std::string& name, const Shape& shape);
   // `stack` is the shape's start: nothing, or the number of matrices.

@@ -45,3 +45,28 @@ def mxfp4_experts(tensors: Tensors) -> Tensors:
             packed[name + "_blocks"] = torch.randint(256, (*blocks, 16), dtype=torch.uint8)
             packed[name + "_scales"] = torch.randint(middle - 1, middle + 2, blocks, dtype=torch.uint8)
     return packed
+
+
+def stacked_experts(tensors: Tensors) -> Tensors:
+    """Two tensors for all of a layer's experts. Gate and up are the halves of the first."""
+    rest = dict(tensors)
+
+    def stack(experts: str, part: str) -> Any:
+        count = sum(name.startswith(experts) and name.endswith(f".{part}.weight") for name in tensors)
+        return torch.stack([rest.pop(f"{experts}{number}.{part}.weight") for number in range(count)])
+
+    for experts in (name.removesuffix("0.up_proj.weight") for name in tensors if name.endswith(".0.up_proj.weight")):
+        rest[experts + "gate_up_proj"] = torch.cat([stack(experts, "gate_proj"), stack(experts, "up_proj")], dim=1)
+        rest[experts + "down_proj"] = stack(experts, "down_proj")
+    return rest
+
+
+def with_prediction_layer(tensors: Tensors) -> Tensors:
+    """Qwen3.5 comes with a further attention layer, for multi-token prediction, which transformers does not save."""
+    tensors = stacked_experts(tensors)
+    layer = next(name for name in tensors if name.endswith("q_proj.weight")).removesuffix("self_attn.q_proj.weight")
+    norm = tensors[layer + "input_layernorm.weight"]
+    like = {name.replace(layer, "mtp.layers.0."): tensor for name, tensor in tensors.items() if name.startswith(layer)}
+    like |= {f"mtp.{name}.weight": norm for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+    like["mtp.fc.weight"] = norm.repeat(len(norm), 2)
+    return tensors | {name: torch.randn_like(tensor) for name, tensor in like.items()}

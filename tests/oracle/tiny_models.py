@@ -21,10 +21,11 @@ from safetensors.torch import load_file, save_file
 from tiny_logits import record_logits, record_published_logits
 from tiny_recipes import RECIPES, SERVED, VOCABULARY, Mixed, Published, Recipe
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, PreTrainedTokenizerFast
 
 MODELS = FIXTURES / "models"
 LOGITS = MODELS / "logits"
+LICENSE = FIXTURES.parents[1] / "LICENSE"
 DRAFT = "tiny-draft"
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
@@ -36,7 +37,7 @@ CHATML = (
 GGUF_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
 
-def train_tokenizer() -> PreTrainedTokenizerFast:
+def train_tokenizer(more_text: str = "") -> PreTrainedTokenizerFast:
     """SmolLM2's kind of tokenizer, trained on the licence."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -49,7 +50,7 @@ def train_tokenizer() -> PreTrainedTokenizerFast:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator([(FIXTURES.parents[1] / "LICENSE").read_text()], trainer)
+    tokenizer.train_from_iterator([LICENSE.read_text() + more_text], trainer)
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         bos_token="<|im_start|>",
@@ -63,8 +64,8 @@ def randomise(name: str, weight: Any, recipe: Recipe) -> None:
     if name.endswith("bias"):
         weight.normal_(0, 0.5)
     elif weight.dim() == 1:
-        # Gemma 2 and 3 store a norm's weights less one.
-        middle = 0 if recipe.model_type in ("gemma2", "gemma3") else 1
+        # These store a norm's weights less one.
+        middle = 0 if recipe.model_type.startswith(("gemma2", "gemma3", "qwen3_5")) and "linear_attn" not in name else 1
         weight.uniform_(middle - 0.5, middle + 0.5)
     else:
         # Sharp attention makes positions matter, and spread logits make the best token a clear one.
@@ -81,13 +82,13 @@ def random_model(recipe: Recipe) -> Any:
     """In float32, with values that `recipe.dtype` holds exactly. Every weight moves the logits."""
     settings = copy.deepcopy(recipe.settings())
     settings.pop("quantization_config", None)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(recipe.model_type, **settings)).eval()
+    model = recipe.auto_class.from_config(AutoConfig.for_model(recipe.model_type, **settings)).eval()
     torch.manual_seed(sum(recipe.name.encode()))
     scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
     for name, weight in [*model.named_parameters(), *scalars]:
         randomise(name, weight, recipe)
     # A greedy answer then runs to its length limit, unless a test asks for the end with a logit bias.
-    if not model.config.tie_word_embeddings:
+    if hasattr(model, "lm_head") and not model.config.tie_word_embeddings:
         model.lm_head.weight[: len(SPECIAL_TOKENS)] = 0
     return model
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import tiny_layouts
 import torch
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 # Where logits are recorded: both sides of page borders, of the windows' ends and of the attention kernel's spans.
 SHORT = [0, 1, 6, 23, 24, 31, 32, 33, 63, 64, 70, 99]
@@ -26,6 +27,7 @@ class Recipe:
     split: bool = False
     # Factors for the random weights whose names contain the key.
     gains: dict[str, float] = field(default_factory=dict)
+    auto_class: Any = AutoModelForCausalLM
 
     def settings(self) -> dict[str, Any]:
         return BASICS | dict(vocab_size=VOCABULARY, bos_token_id=1, eos_token_id=2) | self.config
@@ -50,7 +52,8 @@ class Published(Recipe):
         if self.vision is None:
             return text | ids
         text_config = text | dict(model_type=f"{self.model_type}_text")
-        return dict(text_config=text_config, vision_config=self.vision) | ids
+        tying = {key: text[key] for key in text.keys() & {"tie_word_embeddings"}}
+        return dict(text_config=text_config, vision_config=self.vision) | tying | ids
 
 
 @dataclass
@@ -258,4 +261,45 @@ RECIPES += [
         gains={"wte": 2.0, "wpe": 2.0, "c_attn": 1.4},
         variants=[dict(scale_attn_weights=False), dict(scale_attn_by_inverse_layer_idx=True)],
     ),
+]
+
+LINEAR_ATTENTION = "linear_attention"
+QWEN35_ROPE = dict(
+    rope_type="default", rope_theta=1000.0, partial_rotary_factor=0.25, mrope_section=[2, 1, 1], mrope_interleaved=True
+)
+QWEN35 = BASICS | dict(head_dim=32, rope_parameters=QWEN35_ROPE, attn_output_gate=True, mtp_num_hidden_layers=1)
+QWEN35 |= dict(linear_conv_kernel_dim=4, linear_num_key_heads=2, linear_key_head_dim=16)
+QWEN35_DENSE = sizes(32, 32, 2, 1, **QWEN35) | dict(
+    num_hidden_layers=4, full_attention_interval=4, linear_num_value_heads=6, linear_value_head_dim=16
+)
+# Unlike the published ones, it ends in a recurrent layer, and its value heads are larger than its key heads.
+QWEN35_MOE = QWEN35 | dict(
+    hidden_size=24,
+    num_attention_heads=4,
+    num_key_value_heads=2,
+    num_hidden_layers=3,
+    layer_types=[LINEAR_ATTENTION, FULL, LINEAR_ATTENTION],
+    linear_num_value_heads=4,
+    linear_value_head_dim=32,
+    num_experts=5,
+    num_experts_per_tok=2,
+    moe_intermediate_size=16,
+    shared_expert_intermediate_size=40,
+    tie_word_embeddings=True,
+)
+QWEN35_VISION = dict(depth=1, hidden_size=4, intermediate_size=4, num_heads=1, out_hidden_size=4) | dict(
+    patch_size=2, spatial_merge_size=1, num_position_embeddings=4
+)
+RECIPES += [
+    Published(
+        name,
+        model_type,
+        config,
+        torch.bfloat16,  # As published. In float16, the converter would round its norms and rates.
+        gains={"A_log": -3.5},  # A head's state then lasts from a few tokens to hundreds.
+        auto_class=AutoModelForImageTextToText,
+        vision=QWEN35_VISION,
+        layout=tiny_layouts.with_prediction_layer,
+    )
+    for name, model_type, config in (("qwen35", "qwen3_5", QWEN35_DENSE), ("qwen35moe", "qwen3_5_moe", QWEN35_MOE))
 ]

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "models/model.h"
@@ -20,6 +23,22 @@ inline ModelFiles changed(ModelFiles files, std::string_view changes) {
 
 inline ModelFiles files_of(std::string_view name, std::string_view changes = "{}") {
   return changed(open_model_files(tiny_model(name)), changes);
+}
+
+// Replaces `from` in every tensor's name that has it.
+inline ModelFiles renamed(ModelFiles files, std::string_view from, std::string_view to) {
+  const auto before = std::exchange(files.tensors, {});
+  int changes = 0;
+  for (const auto& entry : before) {
+    std::string name = entry.first;
+    if (const std::size_t at = name.find(from); at != std::string::npos) {
+      name.replace(at, from.size(), to);
+      ++changes;
+    }
+    files.tensors[name] = entry.second;
+  }
+  EXPECT_GT(changes, 0) << from;
+  return files;
 }
 
 // With the configuration as transformers saves it, and not as it is published.

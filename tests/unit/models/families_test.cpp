@@ -14,6 +14,7 @@ namespace {
 
 using test::build;
 using test::files_of;
+using test::renamed;
 using test::windows_of;
 using Numbers = std::vector<int>;
 
@@ -28,22 +29,6 @@ std::vector<Kind> ops_of(const Model& model) {
     if (const auto* wanted = std::get_if<Kind>(&op)) found.push_back(*wanted);
   }
   return found;
-}
-
-// Replaces `from` in every tensor's name that has it.
-ModelFiles renamed(ModelFiles files, std::string_view from, std::string_view to) {
-  const auto before = std::exchange(files.tensors, {});
-  int changes = 0;
-  for (const auto& entry : before) {
-    std::string name = entry.first;
-    if (const std::size_t at = name.find(from); at != std::string::npos) {
-      name.replace(at, from.size(), to);
-      ++changes;
-    }
-    files.tensors[name] = entry.second;
-  }
-  EXPECT_GT(changes, 0) << from;
-  return files;
 }
 
 // Replaces tensors with one that holds their bytes in a row.
@@ -123,6 +108,23 @@ TEST(Families, RefuseByNameWhatTheyWouldRunWrongly) {
       {"gpt2", R"({"add_cross_attention": true})", "add_cross_attention is not supported"},
       {"gpt2", R"({"activation_function": "relu"})", "activation_function 'relu' is not supported"},
       {"gpt2", R"({"n_positions": 321})", "wpe.weight' has the shape"},
+      {"qwen35", R"({"linear_num_key_heads": 4})", "linear_num_value_heads (6) must be a multiple of"},
+      {"qwen35", R"({"linear_key_head_dim": 8})", "a recurrent head size of 8 is not supported"},
+      {"qwen35", R"({"linear_conv_kernel_dim": 9})", "linear_conv_kernel_dim must be an integer from 1 to 8"},
+      {"qwen35", R"({"linear_conv_kernel_dim": 3})", "conv1d.weight' has the shape"},
+      {"qwen35", R"({"full_attention_interval": 2})", "layers.1.self_attn.q_proj.weight' is missing"},
+      {"qwen35", R"({"hidden_act": "gelu"})", "hidden_act must be silu"},
+      {"qwen35moe", R"({"layer_types": ["mamba", "", ""]})", "(supported: full_attention, linear_attention)"},
+      {"qwen35.gguf", R"({"qwen35.ssm.inner_size": 100})", "inner_size (100) must be a multiple of"},
+      {"qwen35.gguf", R"({"qwen35.nextn_predict_layers": 5})", "nextn_predict_layers must be an integer from 0 to 4"},
+      {"qwen35.gguf", R"({"prism.hadamard.version": 1})", "Hadamard-rotated weights are not supported"},
+      {"qwen35moe.gguf", R"({"qwen35moe.attention.recurrent_layers": [true]})", "has 1 entries for 4 layers"},
+      {"bert", R"({"position_embedding_type": "relative_key"})", "'relative_key' is not supported"},
+      {"bert", R"({"is_decoder": true})", "is_decoder is not supported in an encoder"},
+      {"bert", R"({"num_attention_heads": 2})", "a head size of 24 is not supported"},
+      {"bert.gguf", R"({"bert.attention.causal": true})", "bert.attention.causal is not supported in an encoder"},
+      {"bert.gguf", R"({"bert.attention.head_count_kv": 1})", "heads that share keys are not supported"},
+      {"xlm-roberta", R"({"pad_token_id": 319})", "leaves no position"},
   };
   for (const auto& refusal : kCases) {
     SCOPED_TRACE(refusal.changes);
@@ -299,6 +301,61 @@ TEST(Families, GptOssDoesNotRoundYarnsRangeWhereGgufIsSilent) {
   EXPECT_EQ(build(files).program.ropes.at(0).frequencies, published);
   files.metadata["gpt-oss.rope.scaling.yarn_truncate"] = true;
   EXPECT_NE(build(files).program.ropes.at(0).frequencies, published);
+}
+
+// Older converters, and the present one for a quantised checkpoint, leave them apart.
+TEST(Families, Qwen35ReadsItsRecurrentInputsJoinedOrApartInGguf) {
+  const ModelFiles joined = files_of("qwen35.gguf");
+  ModelFiles apart = joined;
+  for (int layer = 0; layer < 3; ++layer) {
+    const auto name = [&](const char* module) { return fmt::format("blk.{}.{}.weight", layer, module); };
+    const auto split = [&](const char* both, const char* first, std::int64_t first_rows, const char* second) {
+      const Tensor whole = joined.tensors.at(name(both));
+      const std::size_t cut = whole.bytes.size() / whole.shape[0] * first_rows;
+      apart.tensors.erase(name(both));
+      apart.tensors[name(first)] = {name(first), whole.type, {first_rows, 32}, whole.bytes.first(cut)};
+      apart.tensors[name(second)] = {
+          name(second), whole.type, {whole.shape[0] - first_rows, 32}, whole.bytes.subspan(cut)};
+    };
+    split("attn_qkv_gate", "attn_qkv", 160, "attn_gate");
+    split("ssm_beta_alpha", "ssm_beta", 6, "ssm_alpha");
+  }
+  EXPECT_EQ(logits_of(apart), logits_of(joined));
+}
+
+TEST(Families, Qwen35LeavesOutVisionAndPredictionTensorsWithoutAWarning) {
+  for (const auto& [name, skipped] :
+       {std::pair("qwen35", "mtp.fc.weight"), std::pair("qwen35", "model.visual.pos_embed.weight"),
+        std::pair("qwen35.gguf", "blk.4.nextn.eh_proj.weight")}) {
+    const ModelFiles files = files_of(name);
+    ASSERT_TRUE(files.has_tensor(skipped)) << skipped;
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(build(files).layers, 4);
+    EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  }
+}
+
+TEST(Families, Qwen35ReadsAFolderOfTheLanguageModelAlone) {
+  for (const char* name : {"qwen35", "qwen35moe"}) {
+    ModelFiles files = renamed(files_of(name), "model.language_model.", "model.");
+    files.metadata = json::object(files.metadata.at("text_config").as_object());
+    EXPECT_EQ(logits_of(files), logits_of(files_of(name))) << name;
+  }
+}
+
+TEST(Families, Qwen35TiesItsEmbeddingsWhereOnlyTheOuterConfigSaysSo) {
+  ModelFiles files = files_of("qwen35moe");
+  ASSERT_EQ(files.metadata.at("text_config").as_object().erase("tie_word_embeddings"), 1);
+  EXPECT_EQ(logits_of(files), logits_of(files_of("qwen35moe")));
+  files.metadata["tie_word_embeddings"] = false;
+  EXPECT_REFUSED(build(files), "'lm_head.weight' is missing");
+}
+
+TEST(Families, Qwen35RefusesAStateThatWouldGrow) {
+  ModelFiles files = files_of("qwen35.gguf");
+  const std::vector<float> rates(6, 0.5F);
+  files.tensors.at("blk.1.ssm_a").bytes = std::as_bytes(std::span(rates));
+  EXPECT_REFUSED(build(files), "layer 1 has a decay rate that is positive");
 }
 
 TEST(Families, Gpt2ReadsUnprefixedNamesAndSkipsItsMasks) {

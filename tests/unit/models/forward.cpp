@@ -36,16 +36,42 @@ std::vector<float> logits_for(const Recording& recording, const Program& program
   const int length = static_cast<int>(recording.tokens.size());
   std::vector<PageId> pages(divide_up(length, kPageTokens));
   std::iota(pages.rbegin(), pages.rend(), 0);
-  const auto backend = make_backend(program, {static_cast<int>(pages.size()), length, 1, kv_type}, isa);
+  const int slots = program.is_recurrent() ? 1 : 0;
+  const auto backend = make_backend(program, {static_cast<int>(pages.size()), length, 1, kv_type, slots}, isa);
   std::vector<float> logits;
   int done = 0;
   for (const int position : recording.positions) {
-    const auto row = backend->run({{std::span(recording.tokens).subspan(done, position + 1 - done), done, 1, pages}});
+    const auto chunk = std::span(recording.tokens).subspan(done, position + 1 - done);
+    const auto row = backend->run({{chunk, done, 1, pages, slots > 0 ? 0 : kNoStateSlot}});
     if (recording.columns.empty()) logits.insert(logits.end(), row.begin(), row.end());
     for (const int column : recording.columns) logits.push_back(row[column]);
     done = position + 1;
   }
   return logits;
+}
+
+std::vector<float> rows_for(Segment segment, const Program& program, Isa isa) {
+  const int length = static_cast<int>(segment.tokens.size());
+  std::vector<PageId> pages(program.is_encoder() ? 0 : divide_up(length, kPageTokens));
+  std::iota(pages.begin(), pages.end(), 0);
+  BackendOptions options{static_cast<int>(pages.size()), length, length};
+  segment.pages = pages;
+  if (program.is_recurrent()) {
+    options.state_slots = 1;
+    segment.state_slot = 0;
+  }
+  const auto backend = make_backend(program, options, isa);
+  const std::span<const float> rows = backend->run({segment});
+  return {rows.begin(), rows.end()};
+}
+
+double tolerance(const Program& program, Isa isa) {
+  double bound = kF16Cache;
+  for (const Matrix* matrix : distinct_matrices(program)) {
+    if (isa != Isa::Scalar && is_quantized(matrix->type)) return kEightBits;
+    if (isa == Isa::Avx512Bf16 && matrix->type == TensorType::BF16) bound = kBf16Activations;
+  }
+  return bound;
 }
 
 double worst_row_error(std::span<const float> actual, std::span<const float> expected, std::size_t rows) {

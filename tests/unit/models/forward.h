@@ -33,6 +33,16 @@ std::unique_ptr<Backend> make_backend(const Program& program, const BackendOptio
 std::vector<float> logits_for(const Recording& recording, const Program& program, Isa isa,
                               KvType kv_type = KvType::F16);
 
+// The rows that the program yields for one whole input. The pages and the slot are filled in.
+std::vector<float> rows_for(Segment segment, const Program& program, Isa isa);
+
+// Bounds on worst_row_error, by the coarsest rounding on the way. Each is about twice the worst that was measured.
+inline constexpr double kF16Cache = 0.004;
+inline constexpr double kBf16Activations = 0.04;
+inline constexpr double kEightBits = 0.1;
+
+double tolerance(const Program& program, Isa isa);
+
 // The root mean square of the difference over the standard deviation of `expected`, in the worst of the rows.
 double worst_row_error(std::span<const float> actual, std::span<const float> expected, std::size_t rows);
 

@@ -11,14 +11,12 @@
 namespace tickwise {
 namespace {
 
+using test::kEightBits;
+using test::kF16Cache;
 using test::logits_for;
 using test::Recording;
 using test::tiny_model;
-
-// Bounds on worst_row_error, by the coarsest rounding on the way. Each is about twice the worst that was measured.
-constexpr double kF16Cache = 0.004;
-constexpr double kBf16Activations = 0.04;
-constexpr double kEightBits = 0.1;
+using test::tolerance;
 
 Program program_of(const std::filesystem::path& path, Quantization quantize = Quantization::None) {
   return build_model(open_model_files(path), quantize).program;
@@ -26,15 +24,6 @@ Program program_of(const std::filesystem::path& path, Quantization quantize = Qu
 
 Recording recording_of(const std::string& name) {
   return test::read_recording(tiny_model("logits/" + name + ".safetensors"));
-}
-
-double tolerance(const Program& program, Isa isa) {
-  double bound = kF16Cache;
-  for (const Matrix* matrix : distinct_matrices(program)) {
-    if (isa != Isa::Scalar && is_quantized(matrix->type)) return kEightBits;
-    if (isa == Isa::Avx512Bf16 && matrix->type == TensorType::BF16) bound = kBf16Activations;
-  }
-  return bound;
 }
 
 double error_of(const std::vector<float>& logits, const Recording& recording) {
@@ -78,13 +67,30 @@ TEST(Logits, FollowChangesToTheConfigAsTransformersDoes) {
 
 // A fine-tune has the second: transformers spells out every default, and renames some keys.
 TEST(Logits, AreTheSameBitsFromThePublishedConfigAndFromTheOneThatTransformersSaves) {
-  for (const std::string name :
-       {"qwen3moe", "mixtral", "gemma2", "gemma3", "gemma4", "gemma4-moe", "gpt-oss", "phi3", "phi2", "gpt2"}) {
+  for (const std::string name : {"qwen3moe", "mixtral", "gemma2", "gemma3", "gemma4", "gemma4-moe", "gpt-oss", "phi3",
+                                 "phi2", "gpt2", "qwen35", "qwen35moe"}) {
     const Recording recording = recording_of(name);
     const Isa isa = available_isas().back();
     EXPECT_TRUE(logits_for(recording, test::build(test::resaved_files_of(name)).program, isa) ==
                 logits_for(recording, program_of(tiny_model(name)), isa))
         << name;
+  }
+}
+
+// The converter adds 1 to most norms, turns A_log into a rate, and reorders the value heads that share a key head.
+TEST(Logits, Qwen35GivesTheSameFromBothFormats) {
+  for (const std::string name : {"qwen35", "qwen35moe"}) {
+    const Recording recording = recording_of(name);
+    Program gguf = program_of(tiny_model(name + ".gguf"));
+    const std::vector<float> expected = logits_for(recording, program_of(tiny_model(name)), Isa::Scalar);
+    const auto error = [&] {
+      return test::worst_row_error(logits_for(recording, gguf, Isa::Scalar), expected, recording.positions.size());
+    };
+    EXPECT_LT(error(), kF16Cache / 10) << name;
+    for (Op& op : gguf.ops) {
+      if (auto* delta = std::get_if<GatedDelta>(&op)) delta->sharing = GatedDelta::Sharing::Grouped;
+    }
+    EXPECT_GT(error(), kEightBits) << name << " would not show value heads in the wrong order";
   }
 }
 
@@ -142,6 +148,17 @@ TEST(Logits, QuantisingAtLoadStaysClose) {
       EXPECT_GT(error, kF16Cache) << name << " " << isa_name(isa);
     }
   }
+}
+
+// With twice the layers of those, the two roundings are checked one at a time: of the weights, then of the activations.
+TEST(Logits, QuantisingRecurrentLayersAtLoadStaysClose) {
+  Recording recording = recording_of("qwen35");
+  const Program program = program_of(tiny_model("qwen35"), Quantization::Q8_0);
+  const std::vector<float> scalar = logits_for(recording, program, Isa::Scalar);
+  EXPECT_LT(error_of(scalar, recording), kEightBits);
+  EXPECT_GT(error_of(scalar, recording), kF16Cache);
+  recording.logits = scalar;
+  expect_match_on_every_isa(program, recording);
 }
 
 TEST(ReferenceBackend, GivesTheSameBitsInAnyBatchAndFromMovedPages) {

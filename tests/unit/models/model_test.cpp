@@ -39,12 +39,14 @@ TEST(Model, DescribesItselfAlikeFromBothFormats) {
 }
 
 TEST(Model, RefusesAnUnknownArchitectureAndListsTheKnown) {
-  EXPECT_REFUSED(build("qwen2", R"({"model_type": "mamba"})"),
-                 "qwen2: the architecture 'mamba' is not supported (supported: gemma2, gemma3, gemma3_text, gemma4, "
-                 "gemma4_text, gemma4_unified, gemma4_unified_text, gpt2, gpt_oss, llama, mistral, mixtral, phi, phi3, "
-                 "qwen2, qwen3, qwen3_moe)");
+  EXPECT_REFUSED(
+      build("qwen2", R"({"model_type": "mamba"})"),
+      "qwen2: the architecture 'mamba' is not supported (supported: bert, gemma2, gemma3, gemma3_text, gemma4, "
+      "gemma4_text, gemma4_unified, gemma4_unified_text, gpt2, gpt_oss, llama, mistral, mixtral, phi, phi3, "
+      "qwen2, qwen3, qwen3_5, qwen3_5_text, qwen3_5_moe, qwen3_5_moe_text, qwen3_moe, xlm-roberta)");
   EXPECT_REFUSED(build("qwen2.gguf", R"({"general.architecture": ""})"),
-                 "(supported: gemma2, gemma3, gemma4, gpt2, gpt-oss, llama, phi2, phi3, qwen2, qwen3, qwen3moe)");
+                 "(supported: bert, gemma2, gemma3, gemma4, gpt2, gpt-oss, llama, phi2, phi3, qwen2, qwen3, qwen35, "
+                 "qwen35moe, qwen3moe)");
   EXPECT_REFUSED(build("qwen2.gguf", R"({"general.architecture": "a\nb"})"), R"(qwen2.gguf: the architecture 'a\nb')");
   EXPECT_REFUSED(build(open_model_files(test::test_data("llama.cpp/models/ggml-vocab-llama-spm.gguf"))), "no weights");
 }
@@ -166,9 +168,8 @@ bool builds_and_runs(const ModelFiles& files) {
     return false;
   }
   const std::vector<Token> tokens{0, program.vocabulary() - 1};
-  const std::vector<PageId> pages{0};
   for (const Isa isa : {Isa::Scalar, available_isas().back()}) {
-    EXPECT_EQ(test::make_backend(program, {1, 2, 1}, isa)->run({{tokens, 0, 1, pages}}).size(), program.vocabulary());
+    EXPECT_EQ(test::rows_for({tokens, 0, 1}, program, isa).size(), program.output_width());
   }
   return true;
 }
@@ -211,7 +212,8 @@ TEST_P(AnyValueInAnyKey, IsRefusedOrRuns) {
 
 INSTANTIATE_TEST_SUITE_P(Model, AnyValueInAnyKey,
                          testing::Values("mistral", "qwen2", "qwen3", "qwen3moe", "mixtral", "gemma2", "gemma3",
-                                         "gemma4", "gemma4-moe", "gpt-oss", "phi3", "phi2", "gpt2"),
+                                         "gemma4", "gemma4-moe", "gpt-oss", "phi3", "phi2", "gpt2", "qwen35",
+                                         "qwen35moe", "bert", "xlm-roberta-rerank", "qwen3-reranker"),
                          test::family_test_name);
 
 TEST(Model, ADamagedGgufIsRefusedOrRuns) {

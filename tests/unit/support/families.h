@@ -11,7 +11,7 @@ namespace tickwise::test {
 inline auto tiny_families() {
   return testing::Values("tiny-llama", "llama-linear", "llama3", "mistral", "qwen2", "qwen2-yarn", "qwen3", "qwen3moe",
                          "mixtral", "gemma2", "gemma3", "gemma4", "gemma4-moe", "gpt-oss", "gpt-oss-float", "phi3",
-                         "phi2", "gpt2");
+                         "phi2", "gpt2", "qwen35", "qwen35moe");
 }
 
 inline std::string family_test_name(const testing::TestParamInfo<std::string>& info) {
