@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <iterator>
 #include <map>
 
 #include "base/error.h"
@@ -15,9 +16,17 @@ namespace {
 
 const std::string kShardIndex = "model.safetensors.index.json";
 const std::string kSingleWeights = "model.safetensors";
-constexpr std::array kDescriptions = {"config.json",           "generation_config.json",  "tokenizer.json",
-                                      "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                                      "chat_template.json"};
+constexpr std::array kDescriptions = {"config.json",
+                                      "generation_config.json",
+                                      "tokenizer.json",
+                                      "tokenizer_config.json",
+                                      "special_tokens_map.json",
+                                      "chat_template.jinja",
+                                      "chat_template.json",
+                                      "modules.json",
+                                      "sentence_bert_config.json"};
+// GPT-2's kind of tokenizer, from before tokenizer.json.
+constexpr std::array kOldTokenizer = {"vocab.json", "merges.txt", "added_tokens.json"};
 // Good answers for their size first. All of them hold only tensor types that we have kernels for.
 constexpr std::array kDefaultQuants = {"Q4_K_M", "Q4_K",      "Q4_K_S", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0",
                                        "MXFP4",  "MXFP4_MOE", "IQ4_XS", "IQ4_NL", "Q4_0",   "Q4_1", "Q5_0",
@@ -127,15 +136,29 @@ FileNames shards_in(const std::filesystem::path& index_file) {
   return shards;
 }
 
+bool has_tokenizer(const FileNames& files) {
+  return files.contains("tokenizer.json") || (files.contains("vocab.json") && files.contains("merges.txt"));
+}
+
+// Of a sentence-transformers module, such as 1_Pooling/config.json.
+bool is_module_config(std::string_view file) {
+  const std::size_t slash = file.find('/');
+  return starts_like(file, "#_") && slash != std::string_view::npos && file.substr(slash) == "/config.json";
+}
+
 Selection select_folder(const RepoName& name, const FileNames& files, const OpenFile& open_file) {
   if (!files.contains("config.json") || !(files.contains(kShardIndex) || files.contains(kSingleWeights))) {
     refuse("{} has neither GGUF files nor config.json with {}", name.repo, kSingleWeights);
   }
-  if (!files.contains("tokenizer.json")) refuse("{} has no tokenizer.json; use a GGUF form of the model", name.repo);
+  if (!has_tokenizer(files)) refuse("{} has no tokenizer.json; use a GGUF form of the model", name.repo);
   Selection selection;
   for (const char* file : kDescriptions) {
     if (files.contains(file)) selection.files.emplace_back(file);
   }
+  for (const char* file : kOldTokenizer) {
+    if (files.contains(file) && !files.contains("tokenizer.json")) selection.files.emplace_back(file);
+  }
+  std::ranges::copy_if(files, std::back_inserter(selection.files), is_module_config);
   if (files.contains(kShardIndex)) {
     const FileNames shards = shards_in(open_file(kShardIndex));
     selection.files.push_back(kShardIndex);

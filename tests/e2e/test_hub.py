@@ -65,6 +65,19 @@ def test_only_the_files_of_the_model_are_fetched(hub, env, cache):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == needed
 
 
+def test_an_embedding_model_comes_with_the_files_that_say_how_it_pools(hub, env, cache):
+    needed = FOLDER | named("modules.json", "sentence_bert_config.json", "1_Pooling/config.json")
+    hub.files = needed | named("onnx/config.json", "2_Dense/model.safetensors", "vocab.json", "merges.txt")
+    pull(env)
+    assert cached(cache) == set(needed)
+
+
+def test_the_older_tokenizer_files_stand_in_for_tokenizer_json(hub, env, cache):
+    hub.files = named("config.json", "vocab.json", "merges.txt", "added_tokens.json", "model.safetensors")
+    pull(env)
+    assert cached(cache) == set(hub.files)
+
+
 def test_shards_follow_the_index(hub, env, cache):
     needed = named("config.json", "tokenizer.json", "a.safetensors", "b.safetensors")
     needed["model.safetensors.index.json"] = index_of("a.safetensors", "b.safetensors", "a.safetensors")
