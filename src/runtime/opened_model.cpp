@@ -42,13 +42,18 @@ OpenedModel open_draft_model(const std::filesystem::path& path, const ModelOptio
   return draft;
 }
 
+std::optional<int> context_asked_of(const Model& model, const ModelOptions& options) {
+  if (!options.max_context || model.purpose.task == Task::Generate) return options.max_context;
+  return std::min(*options.max_context, model.trained_context);
+}
+
 BackendOptions batch_limits(const Model& model, const ModelOptions& options, const EngineOptions& engine) {
   // Products are at full speed well before 1,024 rows. Logits are the largest scratch: keep them to 64 MiB.
   constexpr int kStepTokens = 1024;
   constexpr int kLogitValues = 16 << 20;
   BackendOptions limits{.max_tokens = engine.max_step_tokens.value_or(kStepTokens), .kv_type = options.kv_type};
   if (model.program.is_encoder()) {
-    limits.max_tokens = std::max(limits.max_tokens, options.max_context.value_or(model.trained_context));
+    limits.max_tokens = std::max(limits.max_tokens, context_asked_of(model, options).value_or(model.trained_context));
   }
   limits.max_logit_rows = limits.max_tokens;
   if (model.purpose.task == Task::Generate) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "models/model.h"
@@ -23,6 +24,9 @@ struct OpenedModel {
 
 // Refuses one that does not generate.
 OpenedModel open_draft_model(const std::filesystem::path& path, const ModelOptions& target);
+
+// ModelOptions::max_context. It only caps a model that does not generate, so one value suits a chat model beside it.
+std::optional<int> context_asked_of(const Model& model, const ModelOptions& options);
 
 // The largest batch that a model's back end is made for. It has no pages, state slots or rings yet.
 BackendOptions batch_limits(const Model& model, const ModelOptions& options, const EngineOptions& engine);

@@ -38,7 +38,7 @@ void return_freed_heap() {
 // pages, so some layer has to live in them.
 int ring_context_of(const Model& model, const ModelOptions& options) {
   if (std::ranges::all_of(model.program.states, &KvState::window)) return 0;
-  const int context = options.max_context.value_or(model.trained_context);
+  const int context = context_asked_of(model, options).value_or(model.trained_context);
   return static_cast<int>(std::min<std::int64_t>(context, options.kv_tokens.value_or(context)));
 }
 
@@ -113,7 +113,7 @@ MemoryDemand Runtime::demand_of(std::size_t index, const Model& model) const {
   MemoryDemand demand{.name = model_name(options),
                       .tokenizer = model.program.vocabulary() * kTokenizerBytesPerToken,
                       .own_context = model.trained_context,
-                      .max_context = options.max_context,
+                      .max_context = context_asked_of(model, options),
                       .kv_tokens = options.kv_tokens,
                       .state_slots = options.state_slots};
   add_demand(demand, model.program, limits_of(index, model), device_);

@@ -92,6 +92,12 @@ TEST(Runtime, RefusesAContextPastTheLearnedPositions) {
   EXPECT_REFUSED(Runtime(options).inspect(0), "320 learned positions cannot serve a context of 8192");
 }
 
+TEST(Runtime, MaxContextOnlyCapsAModelThatDoesNotGenerate) {
+  EngineOptions options = options_for(test::fixture("models/bert"));
+  options.models[0].max_context = 4096;
+  EXPECT_EQ(Runtime(options).inspect(0).max_context, 300);
+}
+
 std::string notes_of(const EngineOptions& options) {
   return ::testing::PrintToString(Runtime(options).inspect(0).notes);
 }
