@@ -37,6 +37,7 @@ void serve_here(EngineOptions options, Server& server, client::Load& load) {
   const auto engine = std::make_shared<Engine>(std::move(options));
   server.serve(engine);
   const ModelInfo model = engine->models().front();
+  require_task(model, Task::Generate, "bench");
   load.target.endpoint.url = server.url();
   load.target.model = model.name;
   load.vocabulary = std::min(load.vocabulary, model.vocabulary);

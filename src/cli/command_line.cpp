@@ -18,6 +18,8 @@ void add_positionals(CLI::App& parser, Command command) {
       parser.add_option("MODEL")->description("A GGUF file, a Hugging Face folder or owner/repo[:quant]");
   if (command == kRun) {
     parser.add_option("PROMPT")->description("Answered once. Without it, standard input is, or a chat starts");
+  } else if (command == kEmbed) {
+    parser.add_option("FILE")->description("The texts. Without it, or as -, standard input");
   } else {
     model->expected(1, -1)->allow_extra_args();
   }
@@ -57,6 +59,7 @@ CommandLine read_results(const CLI::App& parser, Command command) {
   refuse_leftovers(parser);
   CommandLine line{.command = command, .models = values_of(parser, "MODEL")};
   for (const std::string& prompt : values_of(parser, "PROMPT")) line.prompt = prompt;
+  for (const std::string& file : values_of(parser, "FILE")) line.file = file;
   for (const std::string& id : values_of(parser, "ID")) line.request_id = id;
   for (const std::string& config : values_of(parser, "--config")) line.config = config;
   for (const Flag& flag : all_flags()) {

@@ -79,6 +79,13 @@ Flags model_flags() {
        [](Options& o, Value v) { model(o).chat_template = read_text_file(v); }},
       {"draft", Type::Source, "MODEL", "A smaller model that drafts tokens (default: n-gram lookup)",
        [](Options& o, Value v) { model(o).draft = v; }},
+      {"state-slots", Type::Integer, "N",
+       "Sequences whose recurrent state or window is held (default: from the budget)",
+       [](Options& o, Value v) { model(o).state_slots = positive(v, 1 << 16); }},
+      choice("task", {"generate", "embed", "rerank"}, "What the model is for (default: from its files)",
+             [](Options& o, std::size_t i) { model(o).task = static_cast<Task>(i); }),
+      choice("pooling", {"mean", "cls", "last", "none"}, "How tokens become an embedding (default: from its files)",
+             [](Options& o, std::size_t i) { model(o).pooling = static_cast<Pooling>(i); }),
   };
 }
 
@@ -132,6 +139,8 @@ Flags server_flags() {
       {"heartbeat-seconds", Type::Number, "SECONDS",
        fmt::format("A silent stream gets a comment this often; 0 sends none (default {})", server.heartbeat_seconds),
        [](Options& o, Value v) { o.server.heartbeat_seconds = duration(v, 0); }},
+      {"embed-token-ids", Type::Switch, "", "Let /v1/embeddings take token ids, which must be the model's own",
+       [](Options& o, Value v) { o.server.embed_token_ids = parse_switch(v); }},
       {"api-key", Type::Secret, "KEY", "The key that every request must carry",
        [](Options& o, Value v) { o.server.api_key = v; }},
       {"api-key-file", Type::Path, "FILE", "A TOML file of keys, each with its own limits",
@@ -199,6 +208,21 @@ Flags prompt_flags() {
        [](Options& o, Value v) { o.run.wait_for_input = parse_switch(v); }},
       {"stats", Type::Switch, "", "After each answer, draw its receipt on standard error",
        [](Options& o, Value v) { o.run.stats = parse_switch(v); }},
+  };
+}
+
+Flags embed_flags() {
+  return {
+      choice("format", {"auto", "lines", "jsonl"}, "A text or a JSON object on each line (default auto)",
+             [](Options& o, std::size_t i) { o.embed.format = static_cast<EmbedOptions::Format>(i); }),
+      {"field", Type::Text, "NAME", fmt::format("Where a JSON object has its text (default {})", EmbedOptions().field),
+       [](Options& o, Value v) { o.embed.field = v; }},
+      {"dimensions", Type::Integer, "N", "Keep only the first N values of each vector",
+       [](Options& o, Value v) { o.embed.dimensions = positive(v); }},
+      {"no-normalize", Type::Switch, "", "Do not scale vectors to unit length",
+       [](Options& o, Value v) { o.embed.normalize = !parse_switch(v); }},
+      {"truncate", Type::Switch, "", "Drop the end of a text that is too long, rather than report it",
+       [](Options& o, Value v) { o.embed.truncate = parse_switch(v); }},
   };
 }
 
@@ -270,6 +294,7 @@ Flags make_flags() {
   add("Benchmark", kBench, false, bench_flags());
   add("Perplexity", kPerplexity, false, perplexity_flags());
   add("Prompt", kRun, false, prompt_flags());
+  add("Embedding", kEmbed, false, embed_flags());
   add("Model", kPlanners, true, model_flags());
   // `pull` fetches a draft model too, so that a configuration that was pulled can be served offline.
   std::ranges::find(flags, "draft", &Flag::name)->commands |= kPull;
@@ -284,6 +309,7 @@ Flags make_flags() {
   share(kBench, {"quantize", "max-context", "kv-tokens", "kv-type", "threads", "memory", "cache-mode",
                  "max-step-tokens", "latency-target-ms", "api-key"});
   for (const Command command : {kTop, kExplain}) share(command, {"url", "api-key"});
+  share(kEmbed, {"quantize", "max-context", "task", "pooling", "threads", "memory"});
   share(kPerplexity, {"quantize", "kv-type", "threads", "memory"});
   return flags;
 }

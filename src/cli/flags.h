@@ -26,7 +26,8 @@ enum Command : unsigned {
   kPerplexity = 64,
   kTop = 128,
   kExplain = 256,
-  kDevices = 512
+  kDevices = 512,
+  kEmbed = 1024
 };
 
 struct RunOptions {
@@ -46,6 +47,17 @@ struct BenchOptions {
   client::Load load;
 };
 
+struct EmbedOptions {
+  enum class Format { Auto, Lines, JsonLines };
+
+  std::string file;  // Empty or "-" is standard input.
+  Format format = Format::Auto;
+  std::string field = "text";
+  std::optional<int> dimensions;
+  bool normalize = true;
+  bool truncate = false;
+};
+
 // All that the flags set.
 struct Options {
   EngineOptions engine;  // Its last model is the one that a model's flags apply to.
@@ -53,6 +65,7 @@ struct Options {
   telemetry::TelemetryOptions telemetry;
   LogFormat log_format = LogFormat::Text;
   RunOptions run;
+  EmbedOptions embed;
   BenchOptions bench;
   PerplexityOptions perplexity;
   std::filesystem::path text_file;

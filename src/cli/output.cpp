@@ -17,6 +17,32 @@ std::string format_count(double count) {
   return count >= 1e6 ? fmt::format("{:.1f}M", count / 1e6) : fmt::format("{:.0f}K", count / 1e3);
 }
 
+std::string task_rows(const ModelInfo& model) {
+  if (model.task == Task::Generate) {
+    return row("  Context", fmt::format("{} tokens, {} chat template", model.max_context,
+                                        model.has_chat_template ? "with a" : "without a"));
+  }
+  if (model.task == Task::Rerank) {
+    return row("  Task", "rerank") +
+           row("  Context", fmt::format("{} tokens for the query and a document", model.max_context));
+  }
+  return row("  Task", fmt::format("embed, {} dimensions, pooling {}", model.embedding_dimensions,
+                                   name_of(model.pooling.value()))) +
+         row("  Context", fmt::format("{} tokens for each input", model.max_context));
+}
+
+std::string memory_sum(const ModelInfo& model) {
+  const auto [weights, kv_pool, scratch, tokenizer, state_slots] = model.memory;
+  std::string sum = "weights " + format_size(weights);
+  if (kv_pool > 0) sum += fmt::format(" + KV cache {} ({} tokens)", format_size(kv_pool), model.kv_tokens);
+  if (model.state_slots > 0) {
+    sum += fmt::format(" + state {} ({} slot{})", format_size(state_slots), model.state_slots,
+                       model.state_slots == 1 ? "" : "s");
+  }
+  return fmt::format("{} + scratch {} + tokenizer {} = {}", sum, format_size(scratch), format_size(tokenizer),
+                     format_size(weights + kv_pool + state_slots + scratch + tokenizer));
+}
+
 }  // namespace
 
 void print(std::string_view text) {
@@ -30,17 +56,19 @@ std::string row(std::string_view label, std::string_view text) {
 }
 
 std::string describe_model(const ModelInfo& model) {
-  const MemoryPlan& memory = model.memory;
   return row("Model", model.name) +
          row("  Family", fmt::format("{}, {} parameters, {} layers, vocabulary of {}", model.architecture,
                                      format_count(model.parameters), model.layers, model.vocabulary)) +
-         row("  Tensors", model.tensor_types) +
-         row("  Context", fmt::format("{} tokens, {} chat template", model.max_context,
-                                      model.has_chat_template ? "with a" : "without a")) +
-         row("  Memory", fmt::format("weights {} + KV cache {} ({} tokens) + scratch {} + tokenizer {} = {}",
-                                     format_size(memory.weights), format_size(memory.kv_pool), model.kv_tokens,
-                                     format_size(memory.scratch), format_size(memory.tokenizer),
-                                     format_size(memory.weights + memory.kv_pool + memory.scratch + memory.tokenizer)));
+         row("  Tensors", model.tensor_types) + task_rows(model) + row("  Memory", memory_sum(model));
+}
+
+void require_task(const ModelInfo& model, Task task, std::string_view subcommand) {
+  if (model.task == task) return;
+  const std::string_view use = model.task == Task::Generate ? "generates text; --pooling makes it embed"
+                               : model.task == Task::Embed
+                                   ? "makes embeddings; use `tickwise embed` or `tickwise serve`"
+                                   : "is a reranker; use `tickwise serve` and /v1/rerank";
+  refuse("`tickwise {}` needs a model that can {}, and {} {}", subcommand, name_of(task), quote(model.name), use);
 }
 
 std::string harmless(std::string_view text) {

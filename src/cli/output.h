@@ -16,6 +16,9 @@ std::string row(std::string_view label, std::string_view text);
 // The rows that `serve` and `info` show of a model.
 std::string describe_model(const ModelInfo& model);
 
+// Refuses a model that is for another task than the subcommand's, and says what can use it.
+void require_task(const ModelInfo& model, Task task, std::string_view subcommand);
+
 // A model's text with its lines and tabs, but with nothing that could steer a terminal.
 std::string harmless(std::string_view text);
 

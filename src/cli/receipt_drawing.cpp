@@ -88,8 +88,10 @@ void add_figures(const json::value& receipt, Lines& lines) {
   };
   row("Tokens", fmt::format("{} in ({} cached, {} computed), {} out", count("/input_tokens"), count("/cached_tokens"),
                             count("/prefill_tokens"), count("/output_tokens")));
-  row("Latency", fmt::format("first token {}, then {} a token (p99 {})", time("/ttft_ms"), time("/itl_avg_ms"),
-                             time("/itl_p99_ms")));
+  if (const std::string_view type = text_at(receipt, "/type"); type != "embedding" && type != "rerank") {
+    row("Latency", fmt::format("first token {}, then {} a token (p99 {})", time("/ttft_ms"), time("/itl_avg_ms"),
+                               time("/itl_p99_ms")));
+  }
   row("Engine", fmt::format("back end {}, sync {}, overhead {}", time("/engine_ms/backend"), time("/engine_ms/sync"),
                             time("/engine_ms/overhead")));
   if (count("/shared_ms/others_prefill") + count("/shared_ms/others_decode") > 0) {

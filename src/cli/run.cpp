@@ -46,6 +46,7 @@ class Conversation {
   Conversation(const Options& options, bool interactive) : options_(options.run), interactive_(interactive) {
     handle_signals({SIGINT}, [interrupter = interrupter_](int) { interrupter->interrupt(); });
     engine_ = std::make_unique<Engine>(options.engine);
+    require_task(engine_->models().front(), Task::Generate, "run");
     raw_ = options_.raw || !engine_->models().front().has_chat_template;
     if (raw_ && options_.system) refuse("--system needs a chat template, and no --raw");
     clear();

@@ -23,20 +23,37 @@ std::string shell_quoted(std::string_view text) {
   return quoted + "'";
 }
 
-std::string curl_line(const std::string& url, const ServerOptions& server, const std::vector<ModelInfo>& models) {
+struct Example {
+  std::string_view path;
+  std::string_view fields;
+};
+
+Example example_for(const ModelInfo& model) {
+  if (model.task == Task::Embed) return {"embeddings", R"("input": "Hello")"};
+  if (model.task == Task::Rerank) {
+    return {"rerank", R"("query": "Where is Paris?", "documents": ["Cats purr.", "Paris is in France."])"};
+  }
+  if (!model.has_chat_template) return {"completions", R"("prompt": "Once upon a", "max_tokens": 64)"};
+  return {"chat/completions", R"("messages": [{"role": "user", "content": "Hello"}], "max_tokens": 64)"};
+}
+
+// One for the first loaded model of each task.
+std::string curl_lines(const std::string& url, const ServerOptions& server, const std::vector<ModelInfo>& models) {
   std::string flags;
   // The certificate is for the server's public name, not for the address that is printed.
   if (!server.tls_cert.empty()) flags += " --insecure";
   if (!server.api_key.empty() || !server.api_key_file.empty())
     flags += " -H \"Authorization: Bearer $TICKWISE_API_KEY\"";
-  const auto model = std::ranges::find_if(models, &ModelInfo::loaded);
-  if (model == models.end()) return fmt::format("curl {}/v1/models{}", url, flags);
-  const std::string body =
-      fmt::format(R"({{"model": {}, {}, "max_tokens": 64}})", json::serialize(json::string(model->name)),
-                  model->has_chat_template ? R"("messages": [{"role": "user", "content": "Hello"}])"
-                                           : R"("prompt": "Once upon a")");
-  return fmt::format("curl {}/v1/{}completions{} -H 'Content-Type: application/json' -d {}", url,
-                     model->has_chat_template ? "chat/" : "", flags, shell_quoted(body));
+  std::string lines;
+  for (const Task task : {Task::Generate, Task::Embed, Task::Rerank}) {
+    const auto model = std::ranges::find_if(models, [&](const ModelInfo& m) { return m.loaded && m.task == task; });
+    if (model == models.end()) continue;
+    const auto [path, fields] = example_for(*model);
+    const std::string body = fmt::format(R"({{"model": {}, {}}})", json::serialize(json::string(model->name)), fields);
+    lines += fmt::format("curl {}/v1/{}{} -H 'Content-Type: application/json' -d {}\n", url, path, flags,
+                         shell_quoted(body));
+  }
+  return lines.empty() ? fmt::format("curl {}/v1/models{}\n", url, flags) : lines;
 }
 
 std::string banner(const Engine& engine, const std::string& url, const ServerOptions& server) {
@@ -51,7 +68,7 @@ std::string banner(const Engine& engine, const std::string& url, const ServerOpt
   text += row("Budget",
               fmt::format("{} of memory, with {} for snapshots and {} in reserve", format_size(info.memory_budget),
                           format_size(info.snapshot_memory), format_size(info.reserved_memory)));
-  return fmt::format("{}\n{}\n\nListening on {}\n", text, curl_line(url, server, models), url);
+  return fmt::format("{}\n{}\nListening on {}\n", text, curl_lines(url, server, models), url);
 }
 
 // Empty for a process without a home.

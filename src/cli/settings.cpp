@@ -64,6 +64,12 @@ std::vector<ModelEntry> choose_models(const std::vector<std::string>& names, con
   return models;
 }
 
+// A pooling makes any model an embedder, which nobody means for the chat model beside one.
+void refuse_shared_pooling(const ModelOptions& model, const ModelEntry& entry) {
+  if (!model.pooling || model.task || entry.settings.contains(find_flag("pooling"))) return;
+  refuse("--pooling would make every model an embedder; put it in a [[models]] table of --config, or add --task embed");
+}
+
 void fit_body_limits(const EngineOptions& engine, http::Limits& limits) {
   constexpr int kCopies = 4;  // A body is held as bytes, as JSON, as a request and as a rendered prompt.
   limits.total_body_bytes = std::min(limits.total_body_bytes, memory_for_bodies(engine) / kCopies);
@@ -87,6 +93,7 @@ Options resolve_options(const CommandLine& line) {
   fit_body_limits(first_reading.engine, options.server.limits);
   apply_top_level(options);
   options.run.prompt = line.prompt;
+  options.embed.file = line.file;
   options.request_id = line.request_id;
   if (line.command == kTop || line.command == kExplain) return options;
 
@@ -94,10 +101,11 @@ Options resolve_options(const CommandLine& line) {
       choose_models(line.models.empty() ? split_list(variable("model").value_or("")) : line.models, file);
   if (models.empty() && options.url.empty())
     refuse("no model is named; give a GGUF file, a Hugging Face folder or owner/repo[:quant]");
-  if (line.command == kRun) models = {{models.front().source, true, models.front().settings}};
+  if ((line.command & (kRun | kEmbed)) != 0) models = {{models.front().source, true, models.front().settings}};
   for (const ModelEntry& entry : models) {
     options.engine.models.push_back({.source = entry.source, .load_at_start = entry.load_at_start});
     apply_all(line.command, true, {&line.settings, &environment, &entry.settings, &file.settings}, options);
+    if (models.size() > 1) refuse_shared_pooling(options.engine.models.back(), entry);
     const std::string& alias = options.engine.models.back().alias;
     if (!alias.empty() && std::ranges::count(options.engine.models, alias, &ModelOptions::alias) > 1) {
       refuse("the alias {} names several models; give each its own, in a [[models]] table of --config", quote(alias));

@@ -34,6 +34,7 @@ struct CommandLine {
   Command command = kServe;
   std::vector<std::string> models;
   std::optional<std::string> prompt;
+  std::string file;
   std::string request_id;
   std::optional<std::string> config;
   Settings settings;

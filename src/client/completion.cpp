@@ -78,9 +78,14 @@ Timings time_completion(const Target& target, const std::vector<Token>& prompt, 
 
 std::string first_model(const Endpoint& endpoint) {
   const json::value list = parse_answer(HttpClient(endpoint).get("/v1/models"));
-  const json::string* name = at(list, "/data/0/id").if_string();
-  if (name == nullptr) refuse("/v1/models lists no model");
-  return {name->data(), name->size()};
+  if (const json::array* models = at(list, "/data").if_array()) {
+    for (const json::value& model : *models) {
+      const json::string* name = at(model, "/id").if_string();
+      const json::value& task = at(model, "/task");
+      if (name != nullptr && task != "embed" && task != "rerank") return {name->data(), name->size()};
+    }
+  }
+  refuse("/v1/models lists no model that generates");
 }
 
 }  // namespace tickwise::client

@@ -31,7 +31,7 @@ using ChunkWatcher = std::function<bool(int chunks)>;
 Timings time_completion(const Target& target, const std::vector<Token>& prompt, int tokens,
                         const ChunkWatcher& watcher = {});
 
-// The first that /v1/models lists.
+// The first that /v1/models lists, except those that only embed or rerank.
 std::string first_model(const Endpoint& endpoint);
 
 }  // namespace tickwise::client
