@@ -19,7 +19,8 @@ import openai
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TICKWISE_BINARY", ROOT / "build/tickwise")).resolve()
-TINY = ROOT / "tests/fixtures/models/tiny-llama"
+MODELS = ROOT / "tests/fixtures/models"
+TINY = MODELS / "tiny-llama"
 PATIENCE = 180  # Seconds. Only a failing test waits this long.
 
 T = TypeVar("T")
@@ -33,6 +34,11 @@ def downloaded(name: str) -> Path:
     folder = cache_folder() / "test-data" / name
     assert folder.is_dir(), f"{folder} is missing: run `make test-data`"
     return folder
+
+
+def recorded_vectors() -> Any:
+    """A query, some texts, and what the reference implementation makes of them with each embedder and reranker."""
+    return json.loads((ROOT / "tests/fixtures/vectors_and_scores.json").read_text())
 
 
 def smollm() -> Path:

@@ -14,6 +14,8 @@ from harness import cache_folder, greedy, post_bytes, read_reply, wait_until
 
 COMPLETION = "/v1/completions"
 CHAT = "/v1/chat/completions"
+EMBEDDINGS = "/v1/embeddings"
+RERANK = "/v1/rerank"
 PAGE = 32
 TRACE_ID, PARENT_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = {"traceparent": f"00-{TRACE_ID}-{PARENT_SPAN}-01"}

@@ -9,7 +9,7 @@ from command import environment, error_of, in_terminal, output_of, self_signed, 
 from harness import PATIENCE, ROOT, TINY, smollm
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12]
-SUBCOMMANDS = ["serve", "run", "pull", "list", "info", "bench", "perplexity", "top", "explain", "devices"]
+SUBCOMMANDS = ["serve", "run", "pull", "list", "info", "embed", "bench", "perplexity", "top", "explain", "devices"]
 
 
 def chat_answer(server, *turns, system=None):
@@ -179,8 +179,8 @@ def pool_mebibytes(text):
 def test_info_describes_the_model_and_follows_the_flags():
     text = output_of("info", smollm(), "--kv-tokens", 1024)
     assert "llama, 134.5M parameters, 30 layers, vocabulary of 49152" in text
-    # 30 layers of keys and values, 3 heads of 64 numbers, 2 bytes each: 22.5 MiB, and a little to keep track of them.
-    assert "BF16 100%" in text and 22.5 <= pool_mebibytes(text) < 23
+    # 30 layers of 3 heads, and one of padding. Each has a key and a value of 64 F16 numbers, and 4 bytes of factors.
+    assert "BF16 100%" in text and pool_mebibytes(text) == pytest.approx(91 * (2 * 64 * 2 + 4) / 1024, abs=0.1)
     text = output_of(
         "info", smollm(), "--quantize", "Q8_0", "--kv-type", "q8_0", "--max-context", 512, "--kv-tokens", 1024
     )

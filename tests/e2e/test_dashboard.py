@@ -6,7 +6,7 @@ import socket
 
 import pytest
 from command import started
-from harness import PATIENCE, ROOT, TINY, smollm, token_ids, wait_until
+from harness import MODELS, PATIENCE, ROOT, TINY, smollm, token_ids, wait_until
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = '<img src="x" onerror="alert(1)"><b>bold</b>'
@@ -145,6 +145,22 @@ def test_the_chat_shows_a_models_markup_as_text_above_its_receipt(page, serve, t
     page.get_by_label("Message").fill("word " * 200)
     page.get_by_role("button", name="Send").click()
     expect(page.locator("#chat .error")).to_contain_text("context")
+
+
+def test_the_chat_offers_only_models_that_generate(page, serve):
+    embedder = serve(MODELS / "bert")
+    embedder.client.embeddings.create(model="bert", input="a")
+    visit(page, embedder)
+    expect(page.get_by_placeholder("No model here generates text")).to_be_disabled()
+    page.locator(".request summary").click()
+    expect(page.locator(".request .verdict")).to_be_visible()
+    assert not re.search("NaN|undefined|null", page.locator("main").inner_text())
+
+    visit(page, serve(MODELS / "bert", TINY, "--max-context", 64))
+    expect(page.locator("#chat-model option")).to_have_text(["tiny-llama"])
+    page.get_by_label("Message").fill("Hello")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#chat .receipt")).to_be_visible()
 
 
 def test_names_ids_and_verdicts_stay_text(page, server):

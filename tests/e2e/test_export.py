@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import openai
 import pytest
-from harness import BINARY, PATIENCE, TINY, greedy, neutral_environment, wait_until
-from observe import CHAT, COMPLETION, PARENT_SPAN, TRACE_ID, TRACEPARENT, Scrape, covers, log_lines
+from harness import BINARY, MODELS, PATIENCE, TINY, greedy, neutral_environment, wait_until
+from observe import CHAT, COMPLETION, EMBEDDINGS, PARENT_SPAN, RERANK, TRACE_ID, TRACEPARENT, Scrape, covers, log_lines
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
@@ -95,6 +95,17 @@ def test_a_collector_gets_spans_and_metrics_that_say_what_the_receipts_do(collec
         (point,) = (point for point in metric.histogram.data_points if "error.type" not in attributes(point))
         assert (point.count, point.sum) == (1, approx(receipt[field] / 1000, abs=1e-6))
         assert point.bucket_counts[sum(edge < point.sum for edge in point.explicit_bounds)] == 1
+
+
+def test_embeddings_and_rankings_are_spans_of_their_own_operations(collector, serve):
+    server = serve(MODELS / "bert", MODELS / "bert-rerank", env=exporting_to(collector.server_port))
+    answers = [server.post(EMBEDDINGS, {"input": ["a", "b"]}), server.post(RERANK, {"query": "a", "documents": ["b"]})]
+    server.stop()
+    exports = [ExportTraceServiceRequest.FromString(data) for path, _, data in collector.posts if path == "/v1/traces"]
+    spans = [span for export in exports for span in export.resource_spans[0].scope_spans[0].spans]
+    tokens = {span.name: attributes(span)["gen_ai.usage.input_tokens"] for span in spans if not span.parent_span_id}
+    embedded, ranked = (answer.json["usage"]["prompt_tokens"] for answer in answers)
+    assert tokens == {"embeddings bert": embedded, "rerank bert-rerank": ranked}
 
 
 @covers("otlp_dropped_spans_total", "otlp_failed_exports_total")

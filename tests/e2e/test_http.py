@@ -86,7 +86,7 @@ def test_http_1_0_gets_a_stream_without_chunks(tiny):
         ("GET", "/v1/chat/completions", 405, "POST"),
         ("DELETE", "/v1/models/tiny", 405, "GET, HEAD"),
         ("POST", "/v1/audio/speech", 501, None),
-        ("POST", "/v1/embeddings", 501, None),
+        ("GET", "/v1/embeddings", 405, "POST"),
     ],
 )
 def test_routes_that_are_missing_say_in_what_way(tiny, method, path, status, allow):

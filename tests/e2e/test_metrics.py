@@ -263,7 +263,8 @@ def test_the_dispatch_view_is_exact_and_its_reset_leaves_the_metrics(serve):
 @covers("memory_bytes", "build_info")
 def test_memory_and_build_are_those_of_the_model_and_the_binary(run):
     memory = run.scrape.by("kind", "memory_bytes")
-    heads = memory["kv_pool"] / (POOL * 2 * CONFIG["head_dim"] * 2)  # Keys and values of two bytes.
+    # Keys and values of two bytes, and four bytes of factors.
+    heads = memory["kv_pool"] / (POOL * (2 * CONFIG["head_dim"] * 2 + 4))
     assert heads - LAYERS * CONFIG["num_key_value_heads"] in (0, 1)  # A page may be padded with one.
     assert memory["weights"] == approx((TINY / "model.safetensors").stat().st_size, rel=0.5)
     assert memory.keys() == {"weights", "kv_pool", "scratch", "tokenizer", "snapshots"}
