@@ -12,6 +12,14 @@
 
 namespace tickwise {
 
+// What a model's files put round a text that nothing will continue, or round two: prefix, A, separator, B, suffix.
+struct Enclosure {
+  std::vector<Token> prefix;  // BOS, [CLS] or nothing.
+  std::vector<Token> separator;
+  std::vector<Token> suffix;
+  bool types_second_text = false;  // B and the suffix have token type 1.
+};
+
 // Immutable, so any number of threads may use one.
 class Tokenizer {
  public:
@@ -22,8 +30,8 @@ class Tokenizer {
   // With `add_special_tokens`, a model that wants a BOS gets one unless the text already starts with it.
   virtual std::vector<Token> encode(const MarkedText& text, bool add_special_tokens) const = 0;
 
-  // For a text that nothing will continue: with all that the model's files put round one, such as [CLS] and [SEP].
-  virtual std::vector<Token> encode_enclosed(const MarkedText& text) const = 0;
+  // What the model's files put round a text that nothing will continue, such as [CLS] and [SEP].
+  virtual const Enclosure& enclosure() const = 0;
 
   // The inverse of encode, control tokens included, as valid UTF-8. Refuses an id outside the vocabulary.
   virtual std::string decode(std::span<const Token> tokens) const = 0;

@@ -28,10 +28,8 @@ void expect_recorded_ids(const Tokenizer& tokenizer, const std::string& style) {
   const std::vector<std::string> texts = recorded_texts();
   ASSERT_EQ(texts.size(), expected.at("ids").as_array().size());
   EXPECT_EQ(encode(tokenizer, "", true), ids_of(expected.at("prefix")));
-  std::vector<Token> enclosed = ids_of(expected.at("prefix"));
-  std::ranges::copy(encode(tokenizer, "the"), std::back_inserter(enclosed));
-  std::ranges::copy(ids_of(expected.at("suffix")), std::back_inserter(enclosed));
-  EXPECT_EQ(tokenizer.encode_enclosed({"the", {}}), enclosed);
+  EXPECT_EQ(tokenizer.enclosure().prefix, ids_of(expected.at("prefix")));
+  EXPECT_EQ(tokenizer.enclosure().suffix, ids_of(expected.at("suffix")));
   for (std::size_t i = 0; i < texts.size(); ++i) {
     const std::vector<Token> ids = ids_of(expected.at("ids").at(i));
     ASSERT_EQ(encode(tokenizer, texts[i]), ids) << printable(texts[i]);
