@@ -32,7 +32,7 @@ ModelConfig read_encoder_config(Checkpoint& checkpoint) {
   if (const auto causal = checkpoint.key("is_decoder", "attention.causal"); settings.flag(causal).value_or(false)) {
     refuse("{} is not supported in an encoder", settings.name(causal));
   }
-  const ModelConfig config = read_config(checkpoint, kConfig);
+  ModelConfig config = read_config(checkpoint, kConfig);
   for (const ModelConfig::Layer& layer : config.layers) {
     if (layer.kv.kv_heads != config.heads) refuse("heads that share keys are not supported in an encoder");
   }
