@@ -139,6 +139,8 @@ struct Engine::State {
 
   Runtime runtime;
   std::mutex runtime_mutex;
+  std::mutex
+      rerank_mutex;  // The query is copied for each document, so one being prepared can fill the requests' share.
   std::deque<Place> places;
   StepLoop loop;  // Last, so that its thread ends before the models do.
 };
@@ -161,6 +163,7 @@ std::unique_ptr<Generation> Engine::embed(EmbeddingRequest request) {
 }
 
 std::unique_ptr<Generation> Engine::rerank(RerankRequest request) {
+  const std::lock_guard lock(state_->rerank_mutex);
   return state_->submit(RequestType::Rerank, std::move(request), state_->batch_limits());
 }
 

@@ -150,6 +150,7 @@ PreparedRequest prepare_request(const RerankRequest& request, const ServedModel&
 
   std::size_t text_bytes = 0;
   for (const std::string& document : request.documents) text_bytes += document.size();
+  prepared.batch->document_bytes = text_bytes;
   const Tokenizer& tokenizer = model.text->tokenizer();
   InputEncoder encoder(prepared, model, request.truncate, limits);
   const Enclosure enclosure = is_prompted ? RerankPrompt::enclosure(tokenizer) : tokenizer.enclosure();

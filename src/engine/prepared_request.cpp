@@ -89,6 +89,7 @@ std::uint64_t PreparedRequest::bytes() const {
   for (const std::string& string : stop) per_choice += string.size() * kPerStopByte;
   std::uint64_t total = (choices + 1) * per_choice;
   if (!batch) return total;
+  total += batch->document_bytes;
   for (const PreparedBatch::Input& input : batch->inputs) total += batch->bytes_of_input(input.tokens.size());
   return total;
 }

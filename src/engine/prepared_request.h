@@ -24,7 +24,8 @@ struct PreparedBatch {
   bool normalize = false;
   int top_n = 0;  // Of a ranking.
   std::vector<Input> inputs;
-  int tokens = 0;  // Of all inputs.
+  int tokens = 0;                  // Of all inputs.
+  std::size_t document_bytes = 0;  // Of a ranking, whose caller keeps the documents to return them.
 
   // An estimate of what an input of so many tokens holds on the heap, with its answer.
   std::uint64_t bytes_of_input(std::size_t length) const;

@@ -47,16 +47,17 @@ void StepLoop::remove_model(ModelId model) {
 
 void StepLoop::require_room() const {
   const std::lock_guard lock(mutex_);
-  require_room_locked();
+  require_room_locked(0);
 }
 
-void StepLoop::require_room_locked() const {
+void StepLoop::require_room_locked(std::uint64_t incoming_bytes) const {
   if (waiting_ >= max_queue_) {
     throw Error(Status::ResourceExhausted,
                 fmt::format("the queue is full: its limit is {} waiting requests (--max-queue)", max_queue_), {},
                 "queue_full");
   }
-  if (submitted_bytes_ - ended_bytes_ >= max_request_bytes_) {
+  const std::uint64_t held = submitted_bytes_ - ended_bytes_ + *batch_bytes_;
+  if (held > 0 && held + incoming_bytes >= max_request_bytes_) {
     throw Error(Status::ResourceExhausted,
                 fmt::format("the queue is full: its requests fill their {} of the memory budget (--memory)",
                             format_size(max_request_bytes_)),
@@ -65,15 +66,21 @@ void StepLoop::require_room_locked() const {
 }
 
 std::shared_ptr<Channel> StepLoop::submit(ModelId model, std::shared_ptr<const PreparedRequest> request) {
-  auto channel = std::make_shared<Channel>(doorbell_);
+  const std::uint64_t bytes = request->bytes();
+  const std::uint64_t batch_bytes = request->batch ? bytes : 0;
+  std::shared_ptr<Channel> channel;
   {
     const std::lock_guard lock(mutex_);
     if (!open_models_.contains(model)) fail(Status::Unavailable, "model {} is being unloaded", quote(request->model));
-    require_room_locked();
-    const std::uint64_t bytes = request->bytes();
+    require_room_locked(batch_bytes);
+    *batch_bytes_ += batch_bytes;
+    channel.reset(new Channel(doorbell_), [total = batch_bytes_, batch_bytes](const Channel* ended) {
+      delete ended;
+      *total -= batch_bytes;
+    });
     request->timeline->enter(Phase::Queue);
     mail_.arrivals.push_back({model, std::move(request), channel});
-    submitted_bytes_ += bytes;
+    submitted_bytes_ += bytes - batch_bytes;
     ++waiting_;
   }
   doorbell_->ring();

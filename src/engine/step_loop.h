@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <list>
 #include <memory>
@@ -51,7 +52,7 @@ class StepLoop {
     std::list<Leaving> leaving;
   };
 
-  void require_room_locked() const;
+  void require_room_locked(std::uint64_t incoming_bytes) const;
   void run();
   bool take_mail();
   void warm_up_one_batch();
@@ -62,14 +63,16 @@ class StepLoop {
   const int max_queue_;
   const std::uint64_t max_request_bytes_;
   const std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
+  // Of embeddings and rankings. They count until their channel goes, since a slow reader holds the whole answer.
+  const std::shared_ptr<std::atomic<std::uint64_t>> batch_bytes_ = std::make_shared<std::atomic<std::uint64_t>>(0);
 
   mutable std::mutex mutex_;  // Guards this group, and is never held during a step.
   Mail mail_;
   std::set<ModelId> open_models_;
   ModelId next_model_ = 0;
   bool stopping_ = false;
-  int waiting_ = 0;  // For their first admission, in the mail or in the scheduler.
-  std::uint64_t submitted_bytes_ = 0;
+  int waiting_ = 0;                    // For their first admission, in the mail or in the scheduler.
+  std::uint64_t submitted_bytes_ = 0;  // Of generations, like the next one.
   std::uint64_t ended_bytes_ = 0;
 
   // Only the engine's thread touches these.

@@ -323,7 +323,7 @@ ActiveRequests::iterator Stepper::end(ActiveRequests::iterator request, const Re
               .error = std::move(active.error)};
   --models_.at(active.model).requests;
   active.report = nullptr;
-  ended_bytes_ += active.request->bytes();
+  if (!active.request->batch) ended_bytes_ += active.request->bytes();
   ended_.emplace_back(std::move(active), std::move(final));
   return requests_.erase(request);
 }

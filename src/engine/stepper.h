@@ -41,7 +41,7 @@ class Stepper {
 
   // Requests that have never been admitted.
   int waiting() const { return scheduler_->waiting(); }
-  // PreparedRequest::bytes() of the requests that have ended.
+  // PreparedRequest::bytes() of the generations that have ended.
   std::uint64_t ended_bytes() const { return ended_bytes_; }
   void audit() const { scheduler_->audit(); }
 

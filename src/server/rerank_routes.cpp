@@ -56,11 +56,8 @@ void apply_document_limit(int tokens, const Engine& engine, RerankRequest& reque
 class RankingWriter final : public BatchWriter {
  public:
   // Unless the request says, `results` has the documents and `data` does not, as at Jina and at Voyage.
-  RankingWriter(const ParsedRerankRequest& parsed, std::shared_ptr<const http::Body> body)
-      : in_data_(parsed.return_documents.value_or(false)) {
-    if (!parsed.return_documents.value_or(true)) return;
-    documents_ = parsed.request.documents;
-    body_ = std::move(body);
+  explicit RankingWriter(const ParsedRerankRequest& parsed) : in_data_(parsed.return_documents.value_or(false)) {
+    if (parsed.return_documents.value_or(true)) documents_ = parsed.request.documents;
   }
 
   bool write_part(const Event& answer, std::string& body) override {
@@ -82,8 +79,7 @@ class RankingWriter final : public BatchWriter {
 
  private:
   bool in_data_;
-  std::vector<std::string> documents_;      // Empty if none is returned.
-  std::shared_ptr<const http::Body> body_;  // Makes the documents count against the limit on bodies while they wait.
+  std::vector<std::string> documents_;  // Empty if none is returned.
   std::size_t written_ = 0;
 };
 
@@ -91,7 +87,7 @@ Reply rerank(const Call& call) {
   ParsedRerankRequest parsed = parse_rerank_request(Fields(parse_body(call.body)));
   call.address(parsed.request, Task::Rerank);
   if (parsed.max_tokens_per_doc) apply_document_limit(*parsed.max_tokens_per_doc, *call.engine, parsed.request);
-  auto writer = std::make_unique<RankingWriter>(parsed, call.body_owner);
+  auto writer = std::make_unique<RankingWriter>(parsed);
   return answer_with(call.engine->rerank(std::move(parsed.request)), std::move(writer), call.timeline, call.wake);
 }
 

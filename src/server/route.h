@@ -29,7 +29,6 @@ struct Call {
   const http::RequestHead& head;
   std::string_view path_rest;  // What the "*" in the route's path matched.
   std::string_view body;
-  std::shared_ptr<const http::Body> body_owner;  // While it is held, the body counts towards --max-total-body.
   http::Wake wake;
   const RouteOptions& options;
 

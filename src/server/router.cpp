@@ -167,7 +167,7 @@ std::unique_ptr<http::Answer> Router::dispatch(const Route& route, const ApiKey&
     try {
       Engine* engine = needs_engine(route) ? engine_.get() : nullptr;
       return route.handle(
-          {engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), body, wake, options_});
+          {engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), wake, options_});
     } catch (const std::exception& exception) {
       return error_response(as_error(exception), timeline.get());
     }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <climits>
 
 #include "base/error.h"
@@ -51,6 +52,8 @@ void add_mixture(Decoder& decoder, int layer, const Mixture& mixture, const Norm
 Model write_layers(Checkpoint& checkpoint, ModelConfig config, bool has_experts) {
   if (config.activation.kind != Activation::Kind::Silu) refuse("hidden_act must be silu in this architecture");
   const std::vector<bool> recurrent = read_recurrent_layers(checkpoint, config.layer_count());
+  if (std::count(recurrent.begin(), recurrent.begin() + config.layer_count(), false) == 0)
+    refuse("a model without a full_attention layer is not supported");
   skip_prediction_layers(checkpoint, config);
   const GatedDelta delta = read_delta_sizes(checkpoint);
   Decoder decoder(checkpoint, config, {.norms_less_one = true});

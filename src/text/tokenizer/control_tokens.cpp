@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error.h"
 #include "text/tokenizer/pipeline.h"
 
 namespace tickwise {
@@ -59,6 +60,8 @@ void settle_control_tokens(Pipeline& pipeline) {
   add_known_end_tokens(pipeline);
   std::ranges::sort(ends);
   ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
+  constexpr std::size_t kMostEndTokens = 256;
+  if (ends.size() > kMostEndTokens) refuse("there are {} end tokens, and the limit is {}", ends.size(), kMostEndTokens);
   for (const Token token : ends) make_control(pipeline, token);
   if (pipeline.bos) make_control(pipeline, *pipeline.bos);
   tell_html_from_markers(pipeline.added);

@@ -103,7 +103,11 @@ void PreTokenizer::mark_spaces(const std::string& mark, std::string_view prepend
 
 Words PreTokenizer::apply(std::string_view text, bool at_start) const {
   Words words{std::string(text), {{0, text.size()}}};
-  for (const auto& step : steps) std::visit([&](const auto& alternative) { run(alternative, at_start, words); }, step);
+  for (const auto& step : steps) {
+    std::visit([&](const auto& alternative) { run(alternative, at_start, words); }, step);
+    if (words.text.size() > 16 * text.size() + 256)
+      refuse("the tokenizer's pre-tokenizer makes this text more than 16 times as long");
+  }
   return words;
 }
 

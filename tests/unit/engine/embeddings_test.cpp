@@ -3,6 +3,7 @@
 #include <boost/json/value_to.hpp>
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "base/json.h"
 #include "harness.h"
@@ -163,6 +164,19 @@ TEST(Embeddings, RefusalsNameTheCause) {
   EXPECT_THAT(refusal_of(embedding_of({kMaxInputs + 1, "a"})), HasSubstr("at most 16384"));
   EXPECT_THAT(refusal_of({.inputs = {kMaxInputs, std::vector<Token>(60, 7)}}), HasSubstr("send fewer at a time"));
   EXPECT_EQ(engine.stats().requests_finished, 8);
+}
+
+TEST(Embeddings, AnAnswerCountsTowardsTheBudgetUntilItsReaderLetsGo) {
+  EngineOptions options = tiny_options("bert");
+  options.memory = 512 << 20;  // Requests get 16 MiB of it, and this one takes over half of that.
+  Engine engine(options);
+  const EmbeddingRequest large = {.inputs = {kMaxInputs, std::vector<Token>{7}}};
+  std::unique_ptr<Generation> unread = engine.embed(large);
+  while (!unread->poll()) std::this_thread::yield();
+  EXPECT_EQ(vectors_of(engine, embedding_of({"a"})).size(), 1);
+  EXPECT_THAT([&] { engine.embed(large); }, ::testing::ThrowsMessage<Error>(HasSubstr("the queue is full")));
+  unread.reset();
+  EXPECT_NO_THROW(engine.embed(large));
 }
 
 TEST(Embeddings, ABatchThatSeveralThreadsTokeniseKeepsItsOrder) {

@@ -113,6 +113,7 @@ TEST(Families, RefuseByNameWhatTheyWouldRunWrongly) {
       {"qwen35", R"({"linear_conv_kernel_dim": 9})", "linear_conv_kernel_dim must be an integer from 1 to 8"},
       {"qwen35", R"({"linear_conv_kernel_dim": 3})", "conv1d.weight' has the shape"},
       {"qwen35", R"({"full_attention_interval": 2})", "layers.1.self_attn.q_proj.weight' is missing"},
+      {"qwen35", R"({"full_attention_interval": 9})", "without a full_attention layer"},
       {"qwen35", R"({"hidden_act": "gelu"})", "hidden_act must be silu"},
       {"qwen35moe", R"({"layer_types": ["mamba", "", ""]})", "(supported: full_attention, linear_attention)"},
       {"qwen35.gguf", R"({"qwen35.ssm.inner_size": 100})", "inner_size (100) must be a multiple of"},

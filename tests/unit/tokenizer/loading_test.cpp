@@ -141,6 +141,16 @@ TEST(TokenizerFile, CannotMakeATextGrowWithoutBound) {
       load_json(with(parse_json(kSmallFile).as_object(), "normalizer",
                      R"({"type": "Sequence", "normalizers": [)" + repeated(doubling, 31) + R"({"type": "NFC"}]})"));
   EXPECT_REFUSED(encode(*tokenizer, "a"), "more than 16 times as long");
+
+  std::string steps;
+  for (const char* mark : {"b", "c", "d", "e", "f", "g", "h", "i", "j", "k"}) {
+    steps += R"({"type": "Split", "pattern": {"Regex": "."}, "behavior": "Isolated", "invert": false},)";
+    steps += std::string(R"({"type": "Metaspace", "prepend_scheme": "always", "replacement": ")") + mark + R"("},)";
+  }
+  steps.pop_back();
+  const auto splitter = load_json(with(parse_json(kSmallFile).as_object(), "pre_tokenizer",
+                                       R"({"type": "Sequence", "pretokenizers": [)" + steps + "]}"));
+  EXPECT_REFUSED(encode(*splitter, "aaaa"), "pre-tokenizer makes this text more than 16 times as long");
 }
 
 TEST(GgufTokenizer, BertMayKeepCaseAndAccents) {
