@@ -38,8 +38,9 @@ DrawTimes Choice::advance(std::span<float> logits, std::span<const Token> guesse
 }
 
 OutputToken Choice::draw(std::span<float> row, DrawTimes& times) {
-  const bool too_early_to_end = generated_ < request_.min_tokens && !request_.ignore_eos;
-  const auto banned = too_early_to_end ? request_.text->tokenizer().end_tokens() : std::span<const Token>();
+  // An end token that was drawn and ignored would have no text, and would start the model on another turn.
+  const bool must_go_on = generated_ < request_.min_tokens || request_.ignore_eos;
+  const auto banned = must_go_on ? request_.text->tokenizer().end_tokens() : std::span<const Token>();
   const std::optional<int> logprobs = request_.picks_best() ? request_.logprobs.value_or(0) : request_.logprobs;
   const Sample sample = sampler_.sample(row, banned, logprobs);
   times.processing += sample.processing_seconds;

@@ -140,7 +140,7 @@ TEST(Speculation, AnAnswerMayEndAnywhereInADraftOfAnyLength) {
 // The scheduler drafts neither past the cap nor, here, an end token. A choice must cope with both.
 TEST(Speculation, AChoiceAcceptsNoGuessPastItsEnd) {
   const auto text = std::make_shared<const ModelText>(open_model_files(fixture("models/tiny-llama")), ModelOptions{});
-  const std::vector<Token> guesses = {100, 101, kEndToken, 102};
+  std::vector<Token> guesses = {100, 101, 103, 102};
   const auto drawn = [&](const Request& request) {
     std::vector<float> logits(5 * 512);
     for (int row = 0; row < 4; ++row) logits[row * 512 + guesses[row]] = 1;
@@ -151,6 +151,8 @@ TEST(Speculation, AChoiceAcceptsNoGuessPastItsEnd) {
   };
   Request request = greedy(random_tokens(3, 0), 10);
   EXPECT_THAT(drawn(request), ::testing::Pair(5, std::nullopt));
+  guesses[2] = kEndToken;
+  EXPECT_THAT(drawn(request), ::testing::Pair(3, std::nullopt));
   request.ignore_eos = false;
   EXPECT_THAT(drawn(request), ::testing::Pair(3, FinishReason::Stop));
   request.max_tokens = 2;
