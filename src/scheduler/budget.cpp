@@ -7,8 +7,11 @@ namespace {
 
 // New requests, cancellations and deadlines are seen between steps.
 constexpr double kLongestStep = 1.0;
-// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a fifth.
-constexpr double kDecodeStepsPerTarget = 7.5;
+// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a quarter.
+constexpr double kDecodeStepsPerTarget = 6;
+// Behind a queue of prompts, short steps would cost everyone more than they spare the streams.
+constexpr double kWaitingPerStretch = 2;
+constexpr double kLongestStretch = 4;
 // No reader can tell shorter gaps apart, so a small model may as well run prompts efficiently.
 constexpr double kShortestDefaultTarget = 0.05;
 // The rest of a target is left for noise.
@@ -24,7 +27,10 @@ double default_target(const SchedulerState& state, double stream_seconds) {
   one_token.add_segment(0, 1, 1);
   double target = std::max(kShortestDefaultTarget, 2 * stream_seconds);
   for (const auto& [id, model] : state.models) {
-    if (model.jobs > 0) target = std::max(target, kDecodeStepsPerTarget * model.target.cost.seconds(one_token));
+    if (model.jobs == 0) continue;
+    const int waiting = model.jobs - model.target.shape.segments;
+    const double stretch = std::clamp(waiting / kWaitingPerStretch, 1.0, kLongestStretch);
+    target = std::max(target, stretch * kDecodeStepsPerTarget * model.target.cost.seconds(one_token));
   }
   return target;
 }

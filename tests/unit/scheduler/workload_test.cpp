@@ -11,7 +11,8 @@ struct Bounds {
   std::optional<double> latency_target;
   double worst_gap;
   double newcomer_rate;  // As a share of the same prompt's alone.
-  double crowd_time;     // As a multiple of the best possible.
+  double crowd_time;     // As a multiple of the best possible, like the next one.
+  double agents_time;
 };
 
 class Workload : public testing::TestWithParam<Bounds> {
@@ -69,12 +70,13 @@ TEST_P(Workload, AgentsComputeNothingTwice) {
     }
   } while (!sim.active.empty());
   EXPECT_EQ(sim.totals.computed_tokens, 1024 + 24 * (64 + 31));
-  EXPECT_LT(sim.now,
-            1.03 * (prompt_seconds(0, 1024) + 24 * prompt_seconds(1088, 64) + 3 * decode_seconds(8, 1152, 31)));
+  EXPECT_LT(sim.now, GetParam().agents_time *
+                         (prompt_seconds(0, 1024) + 24 * prompt_seconds(1088, 64) + 3 * decode_seconds(8, 1152, 31)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, Workload,
-                         testing::Values(Bounds{0.27, 0.25, 0.85, 1.03}, Bounds{std::nullopt, 0.2, 0.78, 1.04}));
+                         testing::Values(Bounds{0.27, 0.25, 0.85, 1.03, 1.03},
+                                         Bounds{std::nullopt, 0.17, 0.7, 1.03, 1.04}));
 
 }  // namespace
 }  // namespace tickwise::test
