@@ -5,6 +5,7 @@ option(TICKWISE_TESTS "Build the unit tests" ON)
 option(TICKWISE_FUZZ "Build the libFuzzer programs (needs Clang)" OFF)
 set(TICKWISE_SANITIZE "" CACHE STRING "Value of -fsanitize=, such as address,undefined")
 
+include(cmake/Bundles.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Kernels.cmake)

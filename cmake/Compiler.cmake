@@ -10,6 +10,8 @@ add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these inside its own std::string, std::optional and intrinsics headers.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # This one takes the sources of a bundle for headers.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 
 if(TICKWISE_SANITIZE)

@@ -1,8 +1,9 @@
-"""Runs clang-tidy on these sources in parallel, skipping each that passed before in the very same form."""
+"""Runs clang-tidy on these sources in parallel, in the build's bundles, skipping what passed before in this form."""
 
 import argparse
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -14,19 +15,35 @@ from folders import CACHE, ROOT
 
 # One empty file for each clean run, named by its fingerprint.
 PASSED = CACHE / "clang-tidy"
+# The folders of build/bundles, and where their members lie (cmake/Bundles.cmake).
+BUNDLE_ROOTS = {"src": ROOT / "src", "unit": ROOT / "tests/unit"}
 
 
 @dataclass(frozen=True)
 class Compilation:
     compiler: str
-    flags: list[str]
+    flags: tuple[str, ...]
+    file: Path
+    sources: tuple[Path, ...]  # The members of a bundle, else the file itself.
+
+
+def sources_of(file: Path, bundles: Path) -> tuple[Path, ...]:
+    if not file.is_relative_to(bundles):
+        return (file,)
+    root = BUNDLE_ROOTS[file.relative_to(bundles).parts[0]]
+    return tuple(root / name for name in re.findall(r'"(.+)"', file.read_text()))
 
 
 def read_compilations(build: Path) -> dict[Path, Compilation]:
+    """By source."""
     compilations = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        compilations[Path(entry["file"]).resolve()] = Compilation(words[0], words[1 : words.index("-o")])
+        file = Path(entry["file"]).resolve()
+        compilation = Compilation(
+            words[0], tuple(words[1 : words.index("-o")]), file, sources_of(file, build / "bundles")
+        )
+        compilations |= dict.fromkeys(compilation.sources, compilation)
     return compilations
 
 
@@ -34,26 +51,44 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
 
 
-def fingerprint(source: Path, compilation: Compilation, version: bytes) -> str:
+def join_sources(compilation: Compilation) -> tuple[Path, list[str]]:
+    """A file with the text of all sources, since some checks pass over included files, and each line's own place."""
+    if compilation.sources == (compilation.file,):
+        return compilation.file, []
+    lines, places = [], []
+    for source in compilation.sources:
+        for number, line in enumerate(source.read_text().removesuffix("\n").split("\n"), 1):
+            lines.append(line + "\n")
+            places.append(f"{source}:{number}")
+    joined = compilation.file.with_suffix(".joined.cpp")
+    joined.write_text("".join(lines))
+    return joined, places
+
+
+def fingerprint(file: Path, compilation: Compilation, version: bytes) -> str:
     """Covers all that a verdict depends on, but not the checkout's place."""
     # Unlike plain -E, this keeps the macros and comments (NOLINT) that clang-tidy reads.
-    text = run(compilation.compiler, *compilation.flags, "-E", "-fdirectives-only", source).stdout
-    config = run("clang-tidy", "--dump-config", source, "--").stdout
+    text = run(compilation.compiler, *compilation.flags, "-E", "-fdirectives-only", file).stdout
+    config = run("clang-tidy", "--dump-config", file, "--").stdout
     settings = [line for line in config.splitlines() if not line.startswith(b"User:")]
-    parts = [version, *sorted(settings), shlex.join(compilation.flags).encode(), source.read_bytes(), text]
+    parts = [version, *sorted(settings), shlex.join(compilation.flags).encode(), file.read_bytes(), text]
     return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT) + b"/", b"")).hexdigest()
 
 
-def check(source: Path, compilation: Compilation, version: bytes) -> str:
-    record = PASSED / fingerprint(source, compilation, version)
+def check(compilation: Compilation, version: bytes) -> str:
+    file, places = join_sources(compilation)
+    record = PASSED / fingerprint(file, compilation, version)
     if record.exists():
         return "unchanged"
-    result = run("clang-tidy", "--quiet", source, "--", *compilation.flags, "-Wno-unknown-warning-option")
+    result = run("clang-tidy", "--quiet", file, "--", *compilation.flags, "-Wno-unknown-warning-option")
     if result.returncode != 0:
-        print(result.stdout.decode(errors="replace"), flush=True)
+        report = result.stdout.decode(errors="replace")
+        if places:
+            report = re.sub(re.escape(str(file)) + r":(\d+)", lambda found: places[int(found[1]) - 1], report)
+        print(report, flush=True)
         return "failed"
-    # The source may have been edited while it was checked.
-    if record.name == fingerprint(source, compilation, version):
+    # A source may have been edited while it was checked.
+    if record.name == fingerprint(file, compilation, version):
         record.touch()
     return "passed"
 
@@ -65,14 +100,17 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
 
-    compilations = read_compilations(arguments.build)
+    compilations = read_compilations(arguments.build.resolve())
     # Sources that this build leaves out, such as the fuzz targets, are read as the tests' support code is.
-    fallback = compilations[ROOT / "tests/unit/support/files.cpp"]
+    support = compilations[ROOT / "tests/unit/support/files.cpp"]
+    wanted = dict.fromkeys(
+        compilations.get(source, Compilation(support.compiler, support.flags, source, (source,)))
+        for source in map(Path.resolve, arguments.sources)
+    )
     version = run("clang-tidy", "--version").stdout.split(b"Host CPU")[0]
     PASSED.mkdir(parents=True, exist_ok=True)
-    sources = [source.resolve() for source in arguments.sources]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        verdicts = list(pool.map(lambda source: check(source, compilations.get(source, fallback), version), sources))
+        verdicts = list(pool.map(lambda compilation: check(compilation, version), wanted))
     print(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in ("passed", "unchanged", "failed")))
     return int("failed" in verdicts)
 

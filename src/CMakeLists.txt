@@ -1,3 +1,8 @@
+tickwise_set_kernel_flags(${CMAKE_CURRENT_SOURCE_DIR})
+# Beast 1.81 asserts five bytes of a last chunk where three are enough, so an empty chunked body that arrives in pieces
+# would abort a build that has assertions.
+set_property(SOURCE server/http/request_parser.cpp PROPERTY COMPILE_OPTIONS -DBOOST_DISABLE_ASSERTS)
+
 # The architecture: a folder includes only what it USES, directly or through those.
 tickwise_folder(base LIBRARIES spdlog::spdlog)
 target_include_directories(tickwise_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
@@ -24,8 +29,7 @@ tickwise_folder(server USES engine telemetry LIBRARIES OpenSSL::SSL PkgConfig::t
 tickwise_folder(cli USES server hub client LIBRARIES CLI11::CLI11 PkgConfig::toml PkgConfig::utf8proc)
 
 tickwise_embed_files(tickwise_server ${CMAKE_CURRENT_SOURCE_DIR}/server/dashboard/static)
-tickwise_set_kernel_flags(${CMAKE_CURRENT_SOURCE_DIR})
-set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_DEFINITIONS TICKWISE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(tickwise_cli PRIVATE TICKWISE_VERSION="${PROJECT_VERSION}")
 
 add_executable(tickwise cli/main.cpp)
 target_link_libraries(tickwise PRIVATE tickwise_cli)

@@ -11,7 +11,7 @@ namespace tickwise::cli {
 namespace {
 
 // An empty variable counts as unset.
-std::optional<std::string> variable(std::string_view flag_name) {
+std::optional<std::string> variable_of_flag(std::string_view flag_name) {
   const char* value = std::getenv(variable_of(flag_name).c_str());
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
 }
@@ -82,7 +82,7 @@ Options resolve_options(const CommandLine& line) {
   Options options;
   if (line.command == kList || line.command == kDevices) return options;
   const Settings environment = settings_from_environment();
-  const std::optional<std::string> config = line.config ? line.config : variable("config");
+  const std::optional<std::string> config = line.config ? line.config : variable_of_flag("config");
   const ConfigFile file = config ? read_config_file(*config) : ConfigFile();
   const auto apply_top_level = [&](Options& to) {
     apply_all(line.command, false, {&line.settings, &environment, &file.settings}, to);
@@ -98,7 +98,7 @@ Options resolve_options(const CommandLine& line) {
   if (line.command == kTop || line.command == kExplain) return options;
 
   std::vector<ModelEntry> models =
-      choose_models(line.models.empty() ? split_list(variable("model").value_or("")) : line.models, file);
+      choose_models(line.models.empty() ? split_list(variable_of_flag("model").value_or("")) : line.models, file);
   if (models.empty() && options.url.empty())
     refuse("no model is named; give a GGUF file, a Hugging Face folder or owner/repo[:quant]");
   if ((line.command & (kRun | kEmbed)) != 0) models = {{models.front().source, true, models.front().settings}};

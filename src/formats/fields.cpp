@@ -13,7 +13,7 @@ std::optional<double> number_in(const json::value& value, double lowest, double 
   return number >= lowest && number <= highest ? std::optional(number) : std::nullopt;
 }
 
-std::string describe(const json::value& value) {
+std::string describe_value(const json::value& value) {
   if (value.is_string()) return "the string " + quote(value.get_string());
   if (value.is_double()) return fmt::format("{}", value.get_double());
   if (value.is_object()) return "an object";
@@ -36,7 +36,7 @@ std::string Fields::name(std::string_view key) const {
 }
 
 void Fields::refuse_value(std::string_view key, std::string_view expected) const {
-  refuse("{} must be {}, not {}", name(key), expected, describe(*find(key)));
+  refuse("{} must be {}, not {}", name(key), expected, describe_value(*find(key)));
 }
 
 std::optional<int> Fields::integer(std::string_view key, int lowest, int highest) const {

@@ -9,11 +9,11 @@ namespace tickwise {
 namespace {
 
 constexpr int kMaxTaps = 8;
-constexpr int kMaxHeadSize = 256;
-constexpr int kHeadSizeStep = 16;
+constexpr int kMaxDeltaHeadSize = 256;
+constexpr int kDeltaHeadSizeStep = 16;
 
 // The query, key and value; the gate; the strength; the decay. llama.cpp's converter may join each pair.
-std::vector<Linear> input_linears(Decoder& decoder, int layer, const GatedDelta& sizes) {
+std::vector<Linear> delta_input_linears(Decoder& decoder, int layer, const GatedDelta& sizes) {
   Weights& weights = decoder.weights();
   const int width = decoder.config().width;
   std::vector<Linear> linears;
@@ -67,9 +67,9 @@ GatedDelta read_delta_sizes(const Checkpoint& checkpoint) {
     sizes.value_size /= sizes.value_heads;
   }
   for (const int size : {sizes.key_size, sizes.value_size}) {
-    if (size % kHeadSizeStep != 0 || size > kMaxHeadSize) {
+    if (size % kDeltaHeadSizeStep != 0 || size > kMaxDeltaHeadSize) {
       refuse("a recurrent head size of {} is not supported: it must be a multiple of {}, at most {}", size,
-             kHeadSizeStep, kMaxHeadSize);
+             kDeltaHeadSizeStep, kMaxDeltaHeadSize);
     }
   }
   return sizes;
@@ -83,7 +83,7 @@ void add_gated_delta(Decoder& decoder, int layer, const GatedDelta& sizes, Wirin
   Weights& weights = decoder.weights();
   GatedDelta delta = sizes;
   Project inputs{wiring.input, std::move(wiring.norm)};
-  for (Linear& linear : input_linears(decoder, layer, sizes)) {
+  for (Linear& linear : delta_input_linears(decoder, layer, sizes)) {
     const auto& [use, slot] = kInputs[inputs.targets.size()];
     delta.*slot = decoder.scratch_slot(use, linear.weight.rows());
     inputs.targets.push_back({std::move(linear), delta.*slot});

@@ -7,7 +7,7 @@
 namespace tickwise {
 namespace {
 
-constexpr float kLargest = std::numeric_limits<float>::max();
+constexpr float kLargestSetting = std::numeric_limits<float>::max();
 constexpr float kAboveZero = std::numeric_limits<float>::denorm_min();
 
 void check(std::string_view field, std::optional<float> value, float lowest, float highest, std::string_view range) {
@@ -18,12 +18,12 @@ void check(std::string_view field, std::optional<float> value, float lowest, flo
 }  // namespace
 
 void validate_sampling(const Sampling& sampling, int vocabulary_size) {
-  check("temperature", sampling.temperature, 0, kLargest, "a finite number of at least 0");
+  check("temperature", sampling.temperature, 0, kLargestSetting, "a finite number of at least 0");
   if (sampling.top_k && *sampling.top_k < -1) refuse_field("top_k", "must be at least -1, not {}", *sampling.top_k);
   check("top_p", sampling.top_p, 0, 1, "from 0 to 1");
   check("min_p", sampling.min_p, 0, 1, "from 0 to 1");
   check("typical_p", sampling.typical_p, kAboveZero, 1, "above 0 and at most 1");
-  check("repetition_penalty", sampling.repetition_penalty, kAboveZero, kLargest, "a finite number above 0");
+  check("repetition_penalty", sampling.repetition_penalty, kAboveZero, kLargestSetting, "a finite number above 0");
   check("presence_penalty", sampling.presence_penalty, -2, 2, "from -2 to 2");
   check("frequency_penalty", sampling.frequency_penalty, -2, 2, "from -2 to 2");
   for (const auto& [token, bias] : sampling.logit_bias) {

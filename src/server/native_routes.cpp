@@ -75,7 +75,7 @@ Reply set_loaded(const Call& call, bool loaded) {
   return json_response(fmt::format(R"({{"model":{},"loaded":{}}})", json_string(name), loaded));
 }
 
-constexpr auto kRoutes = std::to_array<Route>({
+constexpr auto kNativeRoutes = std::to_array<Route>({
     {"GET", "/health", Access::Public, health, Pace::Instant},
     {"POST", "/tokenize", Access::Metered, tokenize},
     {"POST", "/detokenize", Access::Metered, detokenize},
@@ -87,7 +87,7 @@ constexpr auto kRoutes = std::to_array<Route>({
 }  // namespace
 
 std::span<const Route> native_routes() {
-  return kRoutes;
+  return kNativeRoutes;
 }
 
 }  // namespace tickwise::server

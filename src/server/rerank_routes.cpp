@@ -91,7 +91,7 @@ Reply rerank(const Call& call) {
   return answer_with(call.engine->rerank(std::move(parsed.request)), std::move(writer), call.timeline, call.wake);
 }
 
-constexpr auto kRoutes = std::to_array<Route>({
+constexpr auto kRerankRoutes = std::to_array<Route>({
     {"POST", "/v1/rerank", Access::Metered, rerank, Pace::Normal, RequestType::Rerank},
     {"POST", "/v2/rerank", Access::Metered, rerank, Pace::Normal, RequestType::Rerank},
     {"POST", "/rerank", Access::Metered, rerank, Pace::Normal, RequestType::Rerank},
@@ -100,7 +100,7 @@ constexpr auto kRoutes = std::to_array<Route>({
 }  // namespace
 
 std::span<const Route> rerank_routes() {
-  return kRoutes;
+  return kRerankRoutes;
 }
 
 }  // namespace tickwise::server

@@ -116,7 +116,7 @@ Reply trace(const Call& call) {
   return json_response(call.telemetry.trace(parameter(call, "seconds", kDefaultTraceSeconds)));
 }
 
-constexpr auto kRoutes = std::to_array<Route>({
+constexpr auto kTelemetryRoutes = std::to_array<Route>({
     {"GET", "/metrics", Access::Public, metrics, Pace::Instant},
     {"GET", "/metrics/dispatch", Access::AnyKey, dispatches, Pace::Instant},
     {"POST", "/metrics/dispatch/reset", Access::Admin, reset_dispatches, Pace::Instant},
@@ -132,7 +132,7 @@ constexpr auto kRoutes = std::to_array<Route>({
 }  // namespace
 
 std::span<const Route> telemetry_routes() {
-  return kRoutes;
+  return kTelemetryRoutes;
 }
 
 }  // namespace tickwise::server

@@ -30,15 +30,15 @@ struct SpanField {
 struct ValueField {
   enum : std::uint8_t { String = 1, Int = 3, Double = 4, Array = 5 };
 };
-struct MetricField {
+struct OtlpMetricField {
   enum : std::uint8_t { Name = 1, Description = 2, Unit = 3, Histogram = 9 };
 };
 struct PointField {
   enum : std::uint8_t { Start = 2, Time = 3, Count = 4, Sum = 5, Buckets = 6, Bounds = 7, Attribute = 9 };
 };
 // Of the messages that have one or two fields in use, named where they are written.
-constexpr int kFirst = 1;
-constexpr int kSecond = 2;
+constexpr int kFirstField = 1;
+constexpr int kSecondField = 2;
 constexpr int kStatusCodeField = 3;
 
 constexpr int kInternalKind = 1;
@@ -64,7 +64,7 @@ class AttributeWriter {
     if (texts.empty()) return;
     add(key, [&](pbf_writer& value) {
       pbf_writer array(value, ValueField::Array);
-      for (const std::string& text : texts) pbf_writer(array, kFirst).add_string(ValueField::String, text);
+      for (const std::string& text : texts) pbf_writer(array, kFirstField).add_string(ValueField::String, text);
     });
   }
 
@@ -72,8 +72,8 @@ class AttributeWriter {
   template <class Fill>
   void add(std::string_view key, const Fill& fill) {
     pbf_writer pair(parent_, field_);
-    pair.add_string(kFirst, key.data(), key.size());
-    pbf_writer value(pair, kSecond);
+    pair.add_string(kFirstField, key.data(), key.size());
+    pbf_writer value(pair, kSecondField);
     fill(value);
   }
 
@@ -88,16 +88,16 @@ std::string export_request(const OtlpSettings& settings, const Fill& fill) {
   std::string bytes;
   {
     pbf_writer request(bytes);
-    pbf_writer of_resource(request, kFirst);
+    pbf_writer of_resource(request, kFirstField);
     {
-      pbf_writer resource(of_resource, kFirst);
-      for (const auto& [key, value] : settings.resource) AttributeWriter(resource, kFirst).text(key, value);
+      pbf_writer resource(of_resource, kFirstField);
+      for (const auto& [key, value] : settings.resource) AttributeWriter(resource, kFirstField).text(key, value);
     }
-    pbf_writer of_scope(of_resource, kSecond);
+    pbf_writer of_scope(of_resource, kSecondField);
     {
-      pbf_writer scope(of_scope, kFirst);
-      scope.add_string(kFirst, "tickwise");
-      scope.add_string(kSecond, TICKWISE_VERSION);
+      pbf_writer scope(of_scope, kFirstField);
+      scope.add_string(kFirstField, "tickwise");
+      scope.add_string(kSecondField, TICKWISE_VERSION);
     }
     fill(of_scope);
   }
@@ -144,7 +144,7 @@ void add_head(pbf_writer& span, const FinishedRequest& request, const SpanHead& 
 // Its span id is the request's key, which the response's id ends with.
 void add_server_span(pbf_writer& scope, const FinishedRequest& request) {
   const Receipt& receipt = request.receipt;
-  pbf_writer span(scope, kSecond);
+  pbf_writer span(scope, kSecondField);
   const std::string name =
       fmt::format("{}{}{}", operation_of(receipt.type), receipt.model.empty() ? "" : " ", receipt.model);
   add_head(span, request,
@@ -168,7 +168,7 @@ void add_phase_spans(pbf_writer& scope, const FinishedRequest& request) {
     if (!request.extents[phase]) continue;
     // The key is odd, so this is neither 0 nor the key.
     const std::uint64_t id = request.key.bits + 2 * (static_cast<std::uint64_t>(phase) + 1);
-    pbf_writer span(scope, kSecond);
+    pbf_writer span(scope, kSecondField);
     add_head(span, request,
              {id, request.key.bits, std::string(name_of(phase)), kInternalKind, *request.extents[phase]});
     AttributeWriter(span, SpanField::Attribute).real("tickwise.phase.seconds", request.receipt.phases_ms[phase] / 1000);
@@ -227,13 +227,13 @@ std::string GenAiMetrics::encode(const OtlpSettings& settings, std::int64_t star
     for (std::size_t index = 0; index < series_.size(); ++index) {
       if (series_[index].empty()) continue;
       const Instrument& instrument = instruments()[index];
-      pbf_writer metric(scope, kSecond);
-      metric.add_string(MetricField::Name, instrument.name);
-      metric.add_string(MetricField::Description, instrument.description);
-      metric.add_string(MetricField::Unit, "s");
-      pbf_writer histogram(metric, MetricField::Histogram);  // Data points, then the temporality.
+      pbf_writer metric(scope, kSecondField);
+      metric.add_string(OtlpMetricField::Name, instrument.name);
+      metric.add_string(OtlpMetricField::Description, instrument.description);
+      metric.add_string(OtlpMetricField::Unit, "s");
+      pbf_writer histogram(metric, OtlpMetricField::Histogram);  // Data points, then the temporality.
       for (const auto& [key, series] : series_[index]) {
-        pbf_writer point(histogram, kFirst);
+        pbf_writer point(histogram, kFirstField);
         point.add_fixed64(PointField::Start, start);
         point.add_fixed64(PointField::Time, now);
         point.add_fixed64(PointField::Count, series.count);
@@ -243,7 +243,7 @@ std::string GenAiMetrics::encode(const OtlpSettings& settings, std::int64_t star
         AttributeWriter attributes(point, PointField::Attribute);
         add_common_attributes(attributes, key.type, key.model, key.outcome);
       }
-      histogram.add_enum(kSecond, kCumulative);
+      histogram.add_enum(kSecondField, kCumulative);
     }
   });
 }

@@ -12,7 +12,7 @@ json::value text_or_null(std::string_view text) {
   return text.empty() ? json::value() : json::value(text);
 }
 
-json::object cache_json(const Receipt& receipt) {
+json::object cache_use_json(const Receipt& receipt) {
   json::object cache{{"mode", name_of(receipt.cache.mode)}, {"source", name_of(receipt.cache.source)}};
   json::value& miss = cache["miss"];
   if (const auto& found = receipt.cache.miss) {
@@ -57,7 +57,7 @@ std::string to_json(const Receipt& receipt) {
                                               {"overhead", receipt.engine_ms.overhead}}},
                    {"shared_ms", json::object{{"others_prefill", receipt.shared_ms.others_prefill},
                                               {"others_decode", receipt.shared_ms.others_decode}}},
-                   {"cache", cache_json(receipt)},
+                   {"cache", cache_use_json(receipt)},
                    {"speculation",
                     json::object{{"drafted", receipt.speculation.drafted}, {"accepted", receipt.speculation.accepted}}},
                    {"preemptions", receipt.preemptions},

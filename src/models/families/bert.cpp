@@ -9,10 +9,10 @@
 namespace tickwise {
 namespace {
 
-constexpr ConfigStyle kConfig{.keys = {.norm_epsilon = "layer_norm_eps"},
-                              .norm = Norm::Kind::Layer,
-                              .activation = Activation::Kind::Gelu,
-                              .causal = false};
+constexpr ConfigStyle kBertConfig{.keys = {.norm_epsilon = "layer_norm_eps"},
+                                  .norm = Norm::Kind::Layer,
+                                  .activation = Activation::Kind::Gelu,
+                                  .causal = false};
 
 // What tells BERT from XLM-RoBERTa in safetensors. llama.cpp's converter makes one architecture of both.
 struct Variant {
@@ -32,7 +32,7 @@ ModelConfig read_encoder_config(Checkpoint& checkpoint) {
   if (const auto causal = checkpoint.key("is_decoder", "attention.causal"); settings.flag(causal).value_or(false)) {
     refuse("{} is not supported in an encoder", settings.name(causal));
   }
-  ModelConfig config = read_config(checkpoint, kConfig);
+  ModelConfig config = read_config(checkpoint, kBertConfig);
   for (const ModelConfig::Layer& layer : config.layers) {
     if (layer.kv.kv_heads != config.heads) refuse("heads that share keys are not supported in an encoder");
   }

@@ -10,7 +10,7 @@
 namespace tickwise {
 namespace {
 
-constexpr std::string_view kDefaults = R"({
+constexpr std::string_view kGemma4Defaults = R"({
     "num_hidden_layers": 30, "sliding_window": 512, "hidden_size_per_layer_input": 256,
     "rope_parameters": {
         "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
@@ -98,7 +98,7 @@ void check_layers(const Gemma4Config& config) {
 }  // namespace
 
 Gemma4Config read_gemma4_config(Checkpoint& checkpoint) {
-  checkpoint.assume(kDefaults);
+  checkpoint.assume(kGemma4Defaults);
   require_window(checkpoint);
   const Fields settings = checkpoint.settings();
   Gemma4Config config{read_gemma_config(checkpoint, {.period = 6})};

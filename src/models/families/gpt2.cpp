@@ -8,16 +8,16 @@
 namespace tickwise {
 namespace {
 
-constexpr ConfigStyle kConfig{.keys = {.layers = "n_layer",
-                                       .width = "n_embd",
-                                       .mlp_width = "n_inner",
-                                       .heads = "n_head",
-                                       .context = "n_positions",
-                                       .norm_epsilon = "layer_norm_epsilon",
-                                       .activation = "activation_function"},
-                              .norm = Norm::Kind::Layer,
-                              .activation = Activation::Kind::GeluTanh,
-                              .mlp_ratio = 4};
+constexpr ConfigStyle kGpt2Config{.keys = {.layers = "n_layer",
+                                           .width = "n_embd",
+                                           .mlp_width = "n_inner",
+                                           .heads = "n_head",
+                                           .context = "n_positions",
+                                           .norm_epsilon = "layer_norm_epsilon",
+                                           .activation = "activation_function"},
+                                  .norm = Norm::Kind::Layer,
+                                  .activation = Activation::Kind::GeluTanh,
+                                  .mlp_ratio = 4};
 
 float attention_scale(const Fields& settings, int head_size, int layer) {
   double scale = settings.flag("scale_attn_weights").value_or(true) ? 1 / std::sqrt(head_size) : 1;
@@ -36,7 +36,7 @@ Model build_gpt2(Checkpoint& checkpoint) {
   Weights& weights = checkpoint.weights();
   // OpenAI's own files were saved without the output matrix's wrapper.
   checkpoint.set_prefixes(weights.has_weight({"ln_f"}) ? "" : "transformer.", "h.");
-  const ModelConfig config = read_config(checkpoint, kConfig);
+  const ModelConfig config = read_config(checkpoint, kGpt2Config);
   Decoder decoder(checkpoint, config, {.lying = Weights::Lying::ColumnsFirst});
   const WeightName positions = checkpoint.body_name("wpe", "position_embd");
   decoder.embed(1, "wte", weights.matrix(positions, config.context, config.width, Weights::Role::Exact));

@@ -7,7 +7,7 @@
 namespace tickwise {
 namespace {
 
-constexpr std::string_view kDefaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096})";
+constexpr std::string_view kQwenDefaults = R"({"max_position_embeddings": 32768, "sliding_window": 4096})";
 
 // GGUF records no window.
 bool uses_window(const Checkpoint& checkpoint) {
@@ -15,7 +15,7 @@ bool uses_window(const Checkpoint& checkpoint) {
 }
 
 ModelConfig read_dense_config(Checkpoint& checkpoint) {
-  checkpoint.assume(kDefaults);
+  checkpoint.assume(kQwenDefaults);
   ModelConfig config = read_config(checkpoint);
   if (uses_window(checkpoint)) {
     // Despite its name, this counts the first layers, which have no window.
@@ -62,7 +62,7 @@ Model build_qwen3(Checkpoint& checkpoint) {
 
 // Qwen3 with mixtures of experts. Every published one renormalises, and GGUF has no way to say otherwise.
 Model build_qwen3_moe(Checkpoint& checkpoint) {
-  checkpoint.assume(kDefaults);
+  checkpoint.assume(kQwenDefaults);
   checkpoint.assume(R"({"intermediate_size": 6144, "num_key_value_heads": 4, "num_experts": 128,
                         "num_experts_per_tok": 8, "moe_intermediate_size": 768})");
   ModelConfig config = read_config(checkpoint);

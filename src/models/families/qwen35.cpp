@@ -10,7 +10,7 @@
 namespace tickwise {
 namespace {
 
-constexpr std::string_view kDefaults = R"({"max_position_embeddings": 32768, "head_dim": 256,
+constexpr std::string_view kQwen35Defaults = R"({"max_position_embeddings": 32768, "head_dim": 256,
     "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
     "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})";
 
@@ -49,7 +49,7 @@ void add_mixture(Decoder& decoder, int layer, const Mixture& mixture, const Norm
   decoder.add(Gate{shared, gate, Decoder::kResidual, true});
 }
 
-Model write_layers(Checkpoint& checkpoint, ModelConfig config, bool has_experts) {
+Model write_hybrid_layers(Checkpoint& checkpoint, ModelConfig config, bool has_experts) {
   if (config.activation.kind != Activation::Kind::Silu) refuse("hidden_act must be silu in this architecture");
   const std::vector<bool> recurrent = read_recurrent_layers(checkpoint, config.layer_count());
   if (std::count(recurrent.begin(), recurrent.begin() + config.layer_count(), false) == 0)
@@ -87,14 +87,14 @@ Model write_layers(Checkpoint& checkpoint, ModelConfig config, bool has_experts)
 // Qwen3.5: most layers are recurrent. The others have Qwen3's attention, with partial RoPE and a gate on its output.
 Model build_qwen35(Checkpoint& checkpoint) {
   checkpoint.enter_language_model();
-  checkpoint.assume(kDefaults);
+  checkpoint.assume(kQwen35Defaults);
   checkpoint.assume(R"({"num_key_value_heads": 4})");
-  return write_layers(checkpoint, read_config(checkpoint), false);
+  return write_hybrid_layers(checkpoint, read_config(checkpoint), false);
 }
 
 Model build_qwen35_moe(Checkpoint& checkpoint) {
   checkpoint.enter_language_model();
-  checkpoint.assume(kDefaults);
+  checkpoint.assume(kQwen35Defaults);
   checkpoint.assume(R"({"num_key_value_heads": 2, "num_experts": 256, "num_experts_per_tok": 8,
                         "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512})");
   // The files give no plain MLP's width. The shared expert's takes its place.
@@ -102,7 +102,7 @@ Model build_qwen35_moe(Checkpoint& checkpoint) {
   const int shared_width = checkpoint.settings().required_integer(
       checkpoint.key("shared_expert_intermediate_size", "expert_shared_feed_forward_length"), 1, kMaxWidth);
   for (ModelConfig::Layer& layer : config.layers) layer.mlp_width = shared_width;
-  return write_layers(checkpoint, std::move(config), true);
+  return write_hybrid_layers(checkpoint, std::move(config), true);
 }
 
 }  // namespace tickwise

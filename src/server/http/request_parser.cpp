@@ -1,7 +1,3 @@
-// Beast 1.81 asserts five bytes of a last chunk where three are enough, so an empty chunked body that arrives in pieces
-// would abort a build that has assertions.
-#define BOOST_DISABLE_ASSERTS
-
 #include "server/http/request_parser.h"
 
 #include <algorithm>

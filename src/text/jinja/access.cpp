@@ -57,7 +57,7 @@ struct Selection {
   std::int64_t count;
 };
 
-Selection select(std::int64_t size, const Value& start, const Value& stop, const Value& stride) {
+Selection select_slice(std::int64_t size, const Value& start, const Value& stop, const Value& stride) {
   // A longer step selects no more, and this one cannot overflow.
   const std::int64_t step = stride.is_none() ? 1 : std::clamp(stride.as_integer(), -size - 1, size + 1);
   if (step == 0) refuse("the step of a slice is zero");
@@ -106,7 +106,7 @@ Value get_item(const Value& object, const Value& key) {
 
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
   if (!is_indexable(object)) object.refuse_as("a string or a list");
-  const Selection selection = select(static_cast<std::int64_t>(length(object)), start, stop, step);
+  const Selection selection = select_slice(static_cast<std::int64_t>(length(object)), start, stop, step);
   if (object.is_string()) return Value(slice_string(object.as_string(), selection));
   List items;
   for (std::int64_t i = 0; i < selection.count; ++i) {

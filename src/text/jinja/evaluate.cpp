@@ -4,7 +4,7 @@
 
 namespace tickwise::jinja {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 Value Interpreter::evaluate(const Expression& expression) {
   line_ = expression.line;
@@ -12,43 +12,43 @@ Value Interpreter::evaluate(const Expression& expression) {
   const DepthGuard guard(depth_, kMaxEvaluationDepth);
   const std::vector<Expression>& operands = expression.operands;
   switch (expression.kind) {
-    case Kind::Literal:
+    case ExpressionKind::Literal:
       return expression.value;
-    case Kind::Name:
+    case ExpressionKind::Name:
       return evaluate_name(expression.value);
-    case Kind::Captured:
+    case ExpressionKind::Captured:
       return std::exchange(captured_, Value());
-    case Kind::List:
-    case Kind::Tuple:
-    case Kind::Dict:
+    case ExpressionKind::List:
+    case ExpressionKind::Tuple:
+    case ExpressionKind::Dict:
       return evaluate_collection(expression);
-    case Kind::Attribute:
-    case Kind::Item:
-    case Kind::Slice:
+    case ExpressionKind::Attribute:
+    case ExpressionKind::Item:
+    case ExpressionKind::Slice:
       return evaluate_access(expression);
-    case Kind::Call:
+    case ExpressionKind::Call:
       return evaluate_call(expression, Value());
-    case Kind::Filter:
-    case Kind::Test:
+    case ExpressionKind::Filter:
+    case ExpressionKind::Test:
       return evaluate_builtin(expression);
-    case Kind::Keyword:
-    case Kind::Spread:
-    case Kind::SpreadNamed:
+    case ExpressionKind::Keyword:
+    case ExpressionKind::Spread:
+    case ExpressionKind::SpreadNamed:
       return evaluate(operands[0]);
-    case Kind::Not:
+    case ExpressionKind::Not:
       return Value::boolean(!evaluate(operands[0]).truth());
-    case Kind::Negate:
+    case ExpressionKind::Negate:
       return negate(evaluate(operands[0]));
-    case Kind::Plus:
+    case ExpressionKind::Plus:
       return calculate(Operator::Subtract, evaluate(operands[0]), Value::integer(0));
-    case Kind::And:
-    case Kind::Or:
+    case ExpressionKind::And:
+    case ExpressionKind::Or:
       return evaluate_logic(expression);
-    case Kind::Calculation:
+    case ExpressionKind::Calculation:
       return fold(expression, evaluate_operands(expression));
-    case Kind::Comparison:
+    case ExpressionKind::Comparison:
       return evaluate_comparison(expression);
-    case Kind::Conditional:
+    case ExpressionKind::Conditional:
       break;
   }
   if (evaluate(operands[1]).truth()) return evaluate(operands[0]);
@@ -65,8 +65,8 @@ Value Interpreter::evaluate_name(const Value& name) {
 Value Interpreter::evaluate_collection(const Expression& expression) {
   List items;
   for (const Expression& operand : expression.operands) items.push_back(evaluate(operand));
-  if (expression.kind != Kind::Dict) {
-    return Value(std::move(items), expression.kind == Kind::List ? Value::Kind::List : Value::Kind::Tuple);
+  if (expression.kind != ExpressionKind::Dict) {
+    return Value(std::move(items), expression.kind == ExpressionKind::List ? Value::Kind::List : Value::Kind::Tuple);
   }
   Dict entries;
   for (std::size_t i = 0; i < items.size(); i += 2) entries.set(items[i], items[i + 1]);
@@ -74,15 +74,16 @@ Value Interpreter::evaluate_collection(const Expression& expression) {
 }
 
 Value Interpreter::evaluate_access(const Expression& expression) {
-  if (expression.kind == Kind::Attribute) return get_attribute(evaluate(expression.operands[0]), expression.value);
+  if (expression.kind == ExpressionKind::Attribute)
+    return get_attribute(evaluate(expression.operands[0]), expression.value);
   const std::vector<Value> parts = evaluate_operands(expression);
-  return expression.kind == Kind::Item ? get_item(parts[0], parts[1])
-                                       : get_slice(parts[0], parts[1], parts[2], parts[3]);
+  return expression.kind == ExpressionKind::Item ? get_item(parts[0], parts[1])
+                                                 : get_slice(parts[0], parts[1], parts[2], parts[3]);
 }
 
 Value Interpreter::evaluate_builtin(const Expression& expression) {
   if (expression.builtin == nullptr) {
-    refuse("unknown {} {}", expression.kind == Kind::Filter ? "filter" : "test",
+    refuse("unknown {} {}", expression.kind == ExpressionKind::Filter ? "filter" : "test",
            quote(expression.value.as_string().view()));
   }
   const Value subject = evaluate(expression.operands[0]);
@@ -93,7 +94,7 @@ Value Interpreter::evaluate_logic(const Expression& expression) {
   Value result;
   for (const Expression& operand : expression.operands) {
     result = evaluate(operand);
-    if (result.truth() == (expression.kind == Kind::Or)) break;
+    if (result.truth() == (expression.kind == ExpressionKind::Or)) break;
   }
   return result;
 }
@@ -127,11 +128,11 @@ Arguments Interpreter::evaluate_arguments(const Expression& call) {
   for (std::size_t i = 1; i < call.operands.size(); ++i) {
     const Expression& argument = call.operands[i];
     Value value = evaluate(argument);
-    if (argument.kind == Kind::Keyword) {
+    if (argument.kind == ExpressionKind::Keyword) {
       arguments.named.set(argument.value, std::move(value));
-    } else if (argument.kind == Kind::Spread) {
+    } else if (argument.kind == ExpressionKind::Spread) {
       arguments.positional.append(iterate(value).as_list());
-    } else if (argument.kind == Kind::SpreadNamed) {
+    } else if (argument.kind == ExpressionKind::SpreadNamed) {
       Budget::spend_steps(value.as_dict().size());
       for (const auto& [name, item] : value.as_dict()) arguments.named.set(name, item);
     } else {

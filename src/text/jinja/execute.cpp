@@ -7,7 +7,7 @@
 
 namespace tickwise::jinja {
 
-using Kind = Statement::Kind;
+using StatementKind = Statement::Kind;
 
 String Interpreter::run(const Body& body) {
   String out;
@@ -31,32 +31,32 @@ Interpreter::Flow Interpreter::execute(const Statement& statement, String& out) 
   line_ = statement.line;
   Budget::spend_steps();
   switch (statement.kind) {
-    case Kind::Output:
+    case StatementKind::Output:
       print(out, evaluate(statement.value));
       break;
-    case Kind::Set:
+    case StatementKind::Set:
       execute_set(statement);
       break;
-    case Kind::Macro:
+    case StatementKind::Macro:
       assign(statement.target, scopes_.define(statement));
       break;
-    case Kind::CallBlock:
+    case StatementKind::CallBlock:
       print(out, evaluate_call(statement.value, scopes_.define(statement)));
       break;
-    case Kind::If:
+    case StatementKind::If:
       return execute_if(statement, out);
-    case Kind::Branch:
+    case StatementKind::Branch:
       return execute(statement.body, out);
-    case Kind::For:
+    case StatementKind::For:
       return execute_for(statement, out);
-    case Kind::With:
+    case StatementKind::With:
       return execute_with(statement, out);
-    case Kind::SetBlock:
-    case Kind::FilterBlock:
+    case StatementKind::SetBlock:
+    case StatementKind::FilterBlock:
       return execute_capture(statement, out);
-    case Kind::Break:
+    case StatementKind::Break:
       return Flow::Break;
-    case Kind::Continue:
+    case StatementKind::Continue:
       return Flow::Continue;
   }
   return Flow::Next;
@@ -127,7 +127,7 @@ Interpreter::Flow Interpreter::execute_capture(const Statement& statement, Strin
     captured_ = Value(std::move(text));
     result = evaluate(statement.value);
   }
-  if (statement.kind == Kind::SetBlock) {
+  if (statement.kind == StatementKind::SetBlock) {
     assign(statement.target, std::move(result));
   } else {
     print(out, result);

@@ -10,7 +10,7 @@
 namespace tickwise::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
+using LexemeKind = Lexeme::Kind;
 constexpr std::size_t kNone = std::string_view::npos;
 
 bool is_digit(char c) {
@@ -40,7 +40,7 @@ class Lexer {
       while (open != kNone && std::string_view("{%#").find(char_at(open + 1)) == kNone)
         open = source_.find('{', open + 1);
       if (open == kNone) {
-        take(Kind::Text, source_.size() - at_);
+        take(LexemeKind::Text, source_.size() - at_);
         break;
       }
       const char type = source_[open + 1];
@@ -53,7 +53,7 @@ class Lexer {
         lex_tag(type == '{');
       }
     }
-    take(Kind::End, 0);
+    take(LexemeKind::End, 0);
     return std::move(lexemes_);
   }
 
@@ -72,7 +72,7 @@ class Lexer {
     at_ = offset;
   }
 
-  void take(Kind kind, std::size_t size) {
+  void take(LexemeKind kind, std::size_t size) {
     lexemes_.push_back({kind, std::string(source_.substr(at_, size)), line_});
     move_to(at_ + size);
   }
@@ -88,7 +88,7 @@ class Lexer {
       const bool starts_line = line_start > 0 || at_ == 0 || source_[at_ - 1] == '\n';
       if (starts_line && strip_spaces(text.substr(line_start), Side::Left).empty()) text = text.substr(0, line_start);
     }
-    if (!text.empty()) take(Kind::Text, text.size());
+    if (!text.empty()) take(LexemeKind::Text, text.size());
     move_to(after_control(open + 2));
   }
 
@@ -129,7 +129,7 @@ class Lexer {
   }
 
   void lex_tag(bool is_output) {
-    take(is_output ? Kind::OutputBegin : Kind::TagBegin, 0);
+    take(is_output ? LexemeKind::OutputBegin : LexemeKind::TagBegin, 0);
     const std::string_view closer = is_output ? "}}" : "%}";
     int open_brackets = 0;
     while (true) {
@@ -141,21 +141,21 @@ class Lexer {
       if ((c == ')' || c == ']' || c == '}') && --open_brackets < 0) refuse("unexpected {}", quote({&c, 1}));
       lex_lexeme(c);
     }
-    lexemes_.push_back({is_output ? Kind::OutputEnd : Kind::TagEnd, std::string(closer), line_});
+    lexemes_.push_back({is_output ? LexemeKind::OutputEnd : LexemeKind::TagEnd, std::string(closer), line_});
     close(!is_output);
   }
 
   void lex_lexeme(char first) {
     if (is_digit(first)) return lex_number();
     if (first == '"' || first == '\'') return lex_string(first);
-    if (is_name_start(first)) return take(Kind::Name, end_of_name() - at_);
+    if (is_name_start(first)) return take(LexemeKind::Name, end_of_name() - at_);
     for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
-      if (has_at(at_, symbol)) return take(Kind::Symbol, 2);
+      if (has_at(at_, symbol)) return take(LexemeKind::Symbol, 2);
     }
     if (std::string_view("+-*/%~[](){}<>=.:|,").find(first) == kNone) {
       refuse("unexpected character {}", quote(source_.substr(at_, decode_utf8(source_.substr(at_)).size)));
     }
-    take(Kind::Symbol, 1);
+    take(LexemeKind::Symbol, 1);
   }
 
   std::size_t end_of_name() const {
@@ -171,7 +171,7 @@ class Lexer {
 
   void lex_number() {
     if (source_[at_] == '0' && std::string_view("xXoObB").find(char_at(at_ + 1)) != kNone) {
-      return take(Kind::Integer, end_of_name() - at_);
+      return take(LexemeKind::Integer, end_of_name() - at_);
     }
     const std::size_t integer_end = after_digits(at_);
     std::size_t end = integer_end;
@@ -181,7 +181,7 @@ class Lexer {
         end = after_digits(after_control(end + 1));
       }
     }
-    take(end == integer_end ? Kind::Integer : Kind::Float, end - at_);
+    take(end == integer_end ? LexemeKind::Integer : LexemeKind::Float, end - at_);
   }
 
   void lex_string(char mark) {
@@ -195,7 +195,7 @@ class Lexer {
         value += source_[offset++];
       }
     }
-    lexemes_.push_back({Kind::String, std::move(value), line_});
+    lexemes_.push_back({LexemeKind::String, std::move(value), line_});
     move_to(offset + 1);
   }
 

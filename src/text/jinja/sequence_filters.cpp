@@ -227,7 +227,7 @@ Value count(const Call& call) {
   return Value::integer(static_cast<std::int64_t>(length(call.self)));
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kSequenceFilters[] = {
     {"batch", "linecount fill_with", batch},
     {"count", "", count},
     {"dictsort", "case_sensitive by reverse", dictsort},
@@ -253,7 +253,7 @@ constexpr Builtin kFilters[] = {
 }  // namespace
 
 const Builtin* find_sequence_filter(std::string_view name) {
-  return find_builtin(kFilters, name);
+  return find_builtin(kSequenceFilters, name);
 }
 
 }  // namespace tickwise::jinja

@@ -12,11 +12,11 @@
 namespace tickwise {
 namespace {
 
-constexpr int kWidth = 44;
+constexpr int kEncoderWidth = 44;
 constexpr int kHeads = 2;
-constexpr int kVocabulary = 60;
+constexpr int kEncoderVocabulary = 60;
 constexpr int kPositions = 270;  // More queries than one task takes.
-constexpr BackendOptions kOptions = {.max_tokens = 360, .max_logit_rows = 360};
+constexpr BackendOptions kEncoderOptions = {.max_tokens = 360, .max_logit_rows = 360};
 
 // Two layers in BERT's form.
 Program encoder(test::RandomWeights& random, int head_size) {
@@ -26,30 +26,31 @@ Program encoder(test::RandomWeights& random, int head_size) {
     return Linear{random.matrix(TensorType::F16, rows, columns), random.values(rows, 0, 0.2F)};
   };
   const auto norm = [&] {
-    return Normalize{kResidual,
-                     {random.values(kWidth, 1, 0.2F), 1e-12F, Norm::Kind::Layer, random.values(kWidth, 0, 0.2F)},
-                     kResidual};
+    return Normalize{
+        kResidual,
+        {random.values(kEncoderWidth, 1, 0.2F), 1e-12F, Norm::Kind::Layer, random.values(kEncoderWidth, 0, 0.2F)},
+        kResidual};
   };
-  Program program{.slot_widths = {kWidth, inner, inner, inner, inner}};
-  program.ops = {Embed{random.matrix(TensorType::F32, kVocabulary, kWidth), kResidual, 1,
-                       random.matrix(TensorType::F32, kPositions + 2, kWidth).slice(2, kPositions),
-                       random.values(2 * kWidth, 0, 0.1F)},
+  Program program{.slot_widths = {kEncoderWidth, inner, inner, inner, inner}};
+  program.ops = {Embed{random.matrix(TensorType::F32, kEncoderVocabulary, kEncoderWidth), kResidual, 1,
+                       random.matrix(TensorType::F32, kPositions + 2, kEncoderWidth).slice(2, kPositions),
+                       random.values(2 * kEncoderWidth, 0, 0.1F)},
                  norm()};
   for (int layer = 0; layer < 2; ++layer) {
     Project project{kResidual};
-    for (const Slot slot : {kQuery, kKey, kValue}) project.targets.push_back({linear(inner, kWidth), slot});
+    for (const Slot slot : {kQuery, kKey, kValue}) project.targets.push_back({linear(inner, kEncoderWidth), slot});
     program.ops.emplace_back(project);
     program.ops.emplace_back(BidirectionalAttention{kQuery, kKey, kValue, kAttended, head_size,
                                                     3 / std::sqrt(static_cast<float>(head_size))});
     if (layer == 1) program.ops.emplace_back(KeepLogitRows{{kResidual, kAttended}});
-    program.ops.emplace_back(Project{kAttended, std::nullopt, {{linear(kWidth, inner), kResidual, true}}});
+    program.ops.emplace_back(Project{kAttended, std::nullopt, {{linear(kEncoderWidth, inner), kResidual, true}}});
     program.ops.emplace_back(norm());
     program.ops.emplace_back(Mlp{kResidual,
                                  std::nullopt,
-                                 linear(50, kWidth),
+                                 linear(50, kEncoderWidth),
                                  {},
                                  {Activation::Kind::Gelu},
-                                 linear(kWidth, 50),
+                                 linear(kEncoderWidth, 50),
                                  kResidual,
                                  true});
     program.ops.emplace_back(norm());
@@ -75,13 +76,13 @@ class EncoderTest : public ::testing::TestWithParam<int> {
   }
 
   std::unique_ptr<Backend> make(Isa isa, ThreadPool& pool) const {
-    return isa == Isa::Scalar ? make_reference_backend(program_, kOptions)
-                              : make_cpu_backend(program_, kOptions, isa, pool);
+    return isa == Isa::Scalar ? make_reference_backend(program_, kEncoderOptions)
+                              : make_cpu_backend(program_, kEncoderOptions, isa, pool);
   }
 
   test::RandomWeights random_{11};
   const Program program_ = encoder(random_, GetParam());
-  const std::vector<Token> tokens_ = random_.tokens(kOptions.max_tokens, kVocabulary);
+  const std::vector<Token> tokens_ = random_.tokens(kEncoderOptions.max_tokens, kEncoderVocabulary);
   Batch batch_;
   ThreadPool single_{1};
   ThreadPool several_{3};
@@ -89,10 +90,10 @@ class EncoderTest : public ::testing::TestWithParam<int> {
 
 TEST_P(EncoderTest, AgreesWithTheReference) {
   const std::vector<float> expected = run(*make(Isa::Scalar, single_), batch_);
-  ASSERT_EQ(expected.size(), tokens_.size() * kWidth);
+  ASSERT_EQ(expected.size(), tokens_.size() * kEncoderWidth);
   for (const Isa isa : test::tuned_isas()) {
     SCOPED_TRACE(isa_name(isa));
-    test::expect_close_rows(run(*make(isa, several_), batch_), expected, kWidth, {3e-5});
+    test::expect_close_rows(run(*make(isa, several_), batch_), expected, kEncoderWidth, {3e-5});
   }
 }
 
@@ -107,8 +108,8 @@ TEST_P(EncoderTest, NeighboursThreadsAndTheRowsAskedForChangeNoBit) {
       const std::vector<float> rows = run(*alone, {segment});
       if (index % 3 != 0) segment.logit_rows = index % 3 == 1 ? 1 : 2;
       segment.leading_rows = index % 3 == 1;
-      const auto first = segment.leading_rows ? rows.begin() : rows.end() - segment.logit_rows * kWidth;
-      expected.insert(expected.end(), first, first + segment.logit_rows * kWidth);
+      const auto first = segment.leading_rows ? rows.begin() : rows.end() - segment.logit_rows * kEncoderWidth;
+      expected.insert(expected.end(), first, first + segment.logit_rows * kEncoderWidth);
     }
     EXPECT_EQ(run(*make(isa, several_), batch), expected);
   }
@@ -118,7 +119,7 @@ INSTANTIATE_TEST_SUITE_P(HeadSizes, EncoderTest, ::testing::Values(16, 32, 48));
 
 TEST(Encoder, TheFirstRowSeesTheLastTokenAndItsType) {
   test::RandomWeights random(12);
-  const auto backend = make_reference_backend(encoder(random, 16), kOptions);
+  const auto backend = make_reference_backend(encoder(random, 16), kEncoderOptions);
   const auto first_row = [&](const std::vector<Token>& tokens, int second_text) {
     return run(*backend, {{.tokens = tokens, .logit_rows = 1, .leading_rows = true, .second_text = second_text}});
   };
@@ -130,11 +131,11 @@ TEST(Encoder, TheFirstRowSeesTheLastTokenAndItsType) {
 TEST(Encoder, HasNoPagesAndTakesOnlyWholeInputs) {
   test::RandomWeights random(13);
   const Program program = encoder(random, 16);
-  EXPECT_EQ(program.vocabulary(), kVocabulary);
-  EXPECT_EQ(program.output_width(), kWidth);
-  EXPECT_EQ(cpu_footprint(program, kOptions, 1).per_page, 0);
+  EXPECT_EQ(program.vocabulary(), kEncoderVocabulary);
+  EXPECT_EQ(program.output_width(), kEncoderWidth);
+  EXPECT_EQ(cpu_footprint(program, kEncoderOptions, 1).per_page, 0);
   ThreadPool pool(1);
-  const auto backend = make_cpu_backend(program, kOptions, test::tuned_isas().back(), pool);
+  const auto backend = make_cpu_backend(program, kEncoderOptions, test::tuned_isas().back(), pool);
   const std::vector<Token> tokens = {1, 2, 3};
   backend->run({{tokens, 0, 1}, {std::span(tokens).first(2), 0, 1}});
   EXPECT_EQ(backend->profile()[Op(BidirectionalAttention{}).index()].operations,

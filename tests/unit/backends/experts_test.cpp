@@ -10,9 +10,9 @@
 namespace tickwise {
 namespace {
 
-constexpr int kVocabulary = 300;
-constexpr int kTokens = 203;
-constexpr BackendOptions kOptions = {.pages = 7, .max_tokens = kTokens, .max_logit_rows = kTokens};
+constexpr int kExpertsVocabulary = 300;
+constexpr int kRoutedTokens = 203;
+constexpr BackendOptions kExpertsOptions = {.pages = 7, .max_tokens = kRoutedTokens, .max_logit_rows = kRoutedTokens};
 
 struct Mixture {
   int experts = 6;
@@ -37,7 +37,7 @@ class ExpertsTest : public ::testing::Test {
       op.experts.push_back(
           {linear(shape.hidden, shape.width), linear(shape.hidden, shape.width), linear(shape.width, shape.hidden)});
     }
-    const Matrix table = floats(kVocabulary);
+    const Matrix table = floats(kExpertsVocabulary);
     program_ = {.slot_widths = {shape.width},
                 .states = {{1, 16}},
                 .ops = {Embed{table}, op, KeepLogitRows{{0}}, Logits{.linear = {table}}}};
@@ -55,34 +55,37 @@ class ExpertsTest : public ::testing::Test {
 
   std::vector<std::unique_ptr<Backend>> all_backends() {
     std::vector<std::unique_ptr<Backend>> backends;
-    backends.push_back(make_reference_backend(program_, kOptions));
-    for (const Isa isa : test::tuned_isas()) backends.push_back(make_cpu_backend(program_, kOptions, isa, pool_));
+    backends.push_back(make_reference_backend(program_, kExpertsOptions));
+    for (const Isa isa : test::tuned_isas())
+      backends.push_back(make_cpu_backend(program_, kExpertsOptions, isa, pool_));
     return backends;
   }
 
-  std::vector<float> logits(Backend& backend, int first = 0, int count = kTokens) const {
+  std::vector<float> logits(Backend& backend, int first = 0, int count = kRoutedTokens) const {
     const std::vector<PageId> pages = {0, 1, 2, 3, 4, 5, 6};
     const std::span<float> rows = backend.run({{std::span(tokens_).subspan(first, count), 0, count, pages}});
     return {rows.begin(), rows.end()};
   }
 
   void expect_agreement_and_same_bits(test::Tolerance tolerance) {
-    const std::vector<float> expected = logits(*make_reference_backend(program_, kOptions, ProductInputs::Rounded));
+    const std::vector<float> expected =
+        logits(*make_reference_backend(program_, kExpertsOptions, ProductInputs::Rounded));
     ThreadPool single(1);
     for (const Isa isa : test::tuned_isas()) {
       SCOPED_TRACE(isa_name(isa));
-      const std::vector<float> whole = logits(*make_cpu_backend(program_, kOptions, isa, single));
-      test::expect_close_rows(whole, expected, kVocabulary, tolerance);
-      const auto backend = make_cpu_backend(program_, kOptions, isa, pool_);
-      for (const int count : {1, 2, 7, 33, kTokens}) {
-        ASSERT_EQ(logits(*backend, kTokens - count, count), std::vector(whole.end() - count * kVocabulary, whole.end()))
+      const std::vector<float> whole = logits(*make_cpu_backend(program_, kExpertsOptions, isa, single));
+      test::expect_close_rows(whole, expected, kExpertsVocabulary, tolerance);
+      const auto backend = make_cpu_backend(program_, kExpertsOptions, isa, pool_);
+      for (const int count : {1, 2, 7, 33, kRoutedTokens}) {
+        ASSERT_EQ(logits(*backend, kRoutedTokens - count, count),
+                  std::vector(whole.end() - count * kExpertsVocabulary, whole.end()))
             << count << " tokens";
       }
     }
   }
 
   test::RandomWeights random_{7};
-  const std::vector<Token> tokens_ = random_.tokens(kTokens, kVocabulary);
+  const std::vector<Token> tokens_ = random_.tokens(kRoutedTokens, kExpertsVocabulary);
   const std::vector<std::byte> zeros_ = std::vector<std::byte>(1 << 16);
   ThreadPool pool_{3};
   Program program_;
@@ -119,7 +122,7 @@ TEST_F(ExpertsTest, ARouterThatGivesNanStillChoosesItsNumberOfExperts) {
   fix_logits(write({}), std::vector<float>(6, NAN));
   for (const auto& backend : all_backends()) {
     EXPECT_TRUE(std::isnan(logits(*backend).front()));
-    EXPECT_EQ(backend->profile()[program_.ops[1].index()].operations, kTokens * 2 * (6 * 40 + 2 * 3 * 24 * 40));
+    EXPECT_EQ(backend->profile()[program_.ops[1].index()].operations, kRoutedTokens * 2 * (6 * 40 + 2 * 3 * 24 * 40));
   }
 }
 
@@ -127,7 +130,7 @@ TEST_F(ExpertsTest, CountsOnlyTheExpertsThatAreChosen) {
   write({});
   constexpr int kRouter = 6 * 40;
   constexpr int kExpert = 3 * 24 * 40;
-  constexpr int kTable = kVocabulary * 40;
+  constexpr int kTable = kExpertsVocabulary * 40;
   const ProgramCost cost = cost_of(program_);
   EXPECT_EQ(cost.parameters, kTable + 40 + kRouter + 6 * kExpert);
   EXPECT_EQ(cost.operations_per_token, 2 * (kRouter + 2 * kExpert));
@@ -135,7 +138,7 @@ TEST_F(ExpertsTest, CountsOnlyTheExpertsThatAreChosen) {
   EXPECT_EQ(cost.expected_weight_bytes(1), cost.weight_bytes);
   EXPECT_NEAR(cost.expected_weight_bytes(2), 4 * (kTable + kRouter + 6 * kExpert * (1 - 4.0 / 9)), 1e-6);
   for (const auto& backend : all_backends()) {
-    for (const auto& [tokens, experts_read] : {std::pair(1, 2), std::pair(kTokens, 6)}) {
+    for (const auto& [tokens, experts_read] : {std::pair(1, 2), std::pair(kRoutedTokens, 6)}) {
       logits(*backend, 0, tokens);
       const OpWork work = backend->profile()[program_.ops[1].index()];
       EXPECT_EQ(work.operations, tokens * cost.operations_per_token);
@@ -146,10 +149,10 @@ TEST_F(ExpertsTest, CountsOnlyTheExpertsThatAreChosen) {
 
 TEST_F(ExpertsTest, TheFootprintHasARowForEachChoice) {
   Experts& op = write({.active = 1, .width = 256});
-  const std::uint64_t before = cpu_footprint(program_, kOptions, 1).scratch;
+  const std::uint64_t before = cpu_footprint(program_, kExpertsOptions, 1).scratch;
   op.active = 5;
   // Each of the four more choices has an encoded input and a result.
-  EXPECT_NEAR(cpu_footprint(program_, kOptions, 1).scratch - before, 4 * kTokens * 2 * 256 * 4, 1e5);
+  EXPECT_NEAR(cpu_footprint(program_, kExpertsOptions, 1).scratch - before, 4 * kRoutedTokens * 2 * 256 * 4, 1e5);
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ struct NodeForEachThread : Placement {
   int threads;
 };
 
-struct Case {
+struct ProductCase {
   TensorType type;
   int columns;
   int group_columns = 0;  // INT4 only, as is the next.
@@ -32,11 +32,11 @@ struct Case {
   }
 };
 
-std::vector<Case> all_cases() {
+std::vector<ProductCase> all_cases() {
   using enum TensorType;
   // Odd and even numbers of groups, a short last group, and one group for a whole row.
-  std::vector<Case> cases{{MXFP4, 768},     {INT4, 768, 128},      {INT4, 736, 32},
-                          {INT4, 576, 128}, {INT4, 768, 64, BF16}, {INT4, 736, 736}};
+  std::vector<ProductCase> cases{{MXFP4, 768},     {INT4, 768, 128},      {INT4, 736, 32},
+                                 {INT4, 576, 128}, {INT4, 768, 64, BF16}, {INT4, 736, 736}};
   for (const TensorTypeInfo& info : kTensorTypes) {
     if (info.type != INT4)
       cases.push_back({info.type, info.block_values == 256 ? 768 : info.block_values == 32 ? 736 : 203});
@@ -44,7 +44,7 @@ std::vector<Case> all_cases() {
   return cases;
 }
 
-class ProductsTest : public ::testing::TestWithParam<Case> {
+class ProductsTest : public ::testing::TestWithParam<ProductCase> {
  protected:
   ProductsTest() {
     program_.ops.emplace_back(Embed{matrix_});
@@ -92,7 +92,7 @@ TEST_P(ProductsTest, RepackingLosesNothing) {
 
 // Decode pays for every byte.
 TEST_P(ProductsTest, RepackingGrowsAMatrixByLittle) {
-  Case wide = GetParam();
+  ProductCase wide = GetParam();
   wide.columns = type_info(wide.type).block_values == 256 ? 2816 : 2880;
   const Matrix matrix = wide.matrix(random_, kStripRows);
   const double limit = wide.type == TensorType::Q2_K || wide.type == TensorType::Q3_K ? 1.05 : 1.03;
@@ -127,7 +127,7 @@ TEST_P(ProductsTest, EveryBatchSizeGivesTheSameBits) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(all_cases()), [](const auto& info) {
-  const Case& tested = info.param;
+  const ProductCase& tested = info.param;
   return std::string(type_info(tested.type).name) + "_" + std::to_string(tested.columns) +
          (tested.group_columns > 0 ? "_in_" + std::to_string(tested.group_columns) : "");
 });

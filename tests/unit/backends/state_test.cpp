@@ -14,7 +14,7 @@
 namespace tickwise {
 namespace {
 
-struct Case {
+struct StateCase {
   std::string name;
   GatedDelta delta;  // Its shape. Without heads, the program has no recurrent layer.
   int window = 0;    // Of the first of two attention layers.
@@ -32,7 +32,7 @@ GatedDelta shape(int key_heads, int value_heads, int key_size, int value_size, i
           .taps = taps};
 }
 
-const Case kCases[] = {
+const StateCase kStateCases[] = {
     {"Grouped", shape(2, 4, 16, 32, 4)},
     {"Tiled", shape(2, 6, 32, 16, 2, GatedDelta::Sharing::Tiled)},
     {"OneWideHead", shape(1, 1, 48, 112, 8)},
@@ -69,7 +69,7 @@ void add_recurrent_layer(Program& program, test::RandomWeights& random, GatedDel
   program.ops.insert(program.ops.begin() + 1, {project, delta, back});
 }
 
-Program program_of(const Case& given, test::RandomWeights& random) {
+Program program_of(const StateCase& given, test::RandomWeights& random) {
   Program program = test::random_program(random, {.width = 40, .hidden = 32, .heads = 4, .window = given.window});
   program.states[1].window = given.second_window;
   for (int layer = 0; layer < 2 && given.delta.value_heads > 0; ++layer)
@@ -78,11 +78,11 @@ Program program_of(const Case& given, test::RandomWeights& random) {
 }
 
 constexpr int kLength = 330;
-constexpr int kPagesEach = 11;
+constexpr int kPagesPerSequence = 11;
 constexpr int kVocabulary = 75;
 constexpr int kStep = 45;
 constexpr int kDraft = 5;
-constexpr BackendOptions kOptions = {.pages = 3 * kPagesEach,
+constexpr BackendOptions kOptions = {.pages = 3 * kPagesPerSequence,
                                      .max_tokens = kStep,
                                      .max_logit_rows = kStep,
                                      .state_slots = 4,
@@ -110,7 +110,7 @@ struct Sequence {
   }
 };
 
-class StateTest : public ::testing::TestWithParam<Case> {
+class StateTest : public ::testing::TestWithParam<StateCase> {
  protected:
   std::unique_ptr<Backend> make(Isa isa, BackendOptions options, ThreadPool& pool) const {
     options.kv_type = GetParam().kv_type;
@@ -123,8 +123,8 @@ class StateTest : public ::testing::TestWithParam<Case> {
   }
 
   Sequence sequence(Isa isa, std::vector<Token> tokens, int index) {
-    Sequence made{.tokens = std::move(tokens), .pages = std::vector<PageId>(kPagesEach), .slot = index};
-    std::iota(made.pages.begin(), made.pages.end(), index * kPagesEach);
+    Sequence made{.tokens = std::move(tokens), .pages = std::vector<PageId>(kPagesPerSequence), .slot = index};
+    std::iota(made.pages.begin(), made.pages.end(), index * kPagesPerSequence);
     const auto backend = make(
         isa, {.pages = kOptions.pages, .max_tokens = kLength, .max_logit_rows = kLength, .state_slots = 1}, single_);
     const std::span<float> logits = backend->run({{made.tokens, 0, kLength, made.pages, 0}});
@@ -229,7 +229,7 @@ TEST_P(StateTest, CopiedAndRestoredStateChangesNoBit) {
       Sequence fork = first;
       fork.slot = 3;
       const int whole = position / kPageTokens;
-      std::iota(fork.pages.begin() + whole, fork.pages.end(), kPagesEach);
+      std::iota(fork.pages.begin() + whole, fork.pages.end(), kPagesPerSequence);
       backend->copy_page(first.pages[whole], fork.pages[whole]);
       backend->copy_state(first.slot, fork.slot, position);
 
@@ -272,7 +272,7 @@ TEST_P(StateTest, TheFootprintHoldsAStateAndPagesHoldNoRing) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Shapes, StateTest, ::testing::ValuesIn(kCases),
+INSTANTIATE_TEST_SUITE_P(Shapes, StateTest, ::testing::ValuesIn(kStateCases),
                          [](const auto& given) { return given.param.name; });
 
 // Attention's error would hide a small one here.
@@ -306,7 +306,7 @@ TEST(StateSlots, AWindowGetsARingOnlyIfThatSavesHalf) {
 
 TEST(StateSlots, RefuseWhatTheyCannotResume) {
   test::RandomWeights random(10);
-  const auto backend = make_reference_backend(program_of(kCases[0], random), kOptions);
+  const auto backend = make_reference_backend(program_of(kStateCases[0], random), kOptions);
   const std::vector<Token> tokens = random.tokens(10, kVocabulary);
   const std::vector<PageId> pages = {0};
   const auto segment = [&](int position, int count, StateSlot slot, int tentative) {

@@ -10,13 +10,13 @@
 namespace tickwise {
 namespace {
 
-const PageKey kRoot{{1, 2}};
+const PageKey kStateRoot{{1, 2}};
 
 void leave_kept(StateCache& cache, Tokens tokens) {
   StateHold hold;
   cache.reserve(hold);
   StateCache::advance(hold, static_cast<int>(tokens.size()));
-  cache.keep(hold, PageTable(kRoot), tokens);
+  cache.keep(hold, PageTable(kStateRoot), tokens);
   cache.release(hold);
 }
 
@@ -38,7 +38,7 @@ TEST(StateCache, FindsTheLongestKeptPrefixAsASearchOfAllWould) {
     for (int length = least + 1; length <= std::ssize(tokens); ++length) {
       if (kept.contains({tokens.begin(), tokens.begin() + length})) expected = length;
     }
-    ASSERT_EQ(cache.furthest(PageTable(kRoot), tokens, least, Where::Pool), expected);
+    ASSERT_EQ(cache.furthest(PageTable(kStateRoot), tokens, least, Where::Pool), expected);
   }
 }
 
@@ -47,7 +47,7 @@ TEST(StateCache, AKeptStateIsCopiedBeforeItIsWrittenOrSavedWhenNoSlotIsLeft) {
   for (const int slots : {1, 2}) {
     PrefixIndex snapshots;
     StateCache cache({.pages = slots, .snapshots = &snapshots});
-    const PageTable table(kRoot);
+    const PageTable table(kStateRoot);
     leave_kept(cache, tokens);
     StateHold hold;
     cache.attach(hold, table, tokens);
@@ -67,7 +67,7 @@ TEST(StateCache, TheAuditFindsALostHoldAndAKeptStateThatMovedOn) {
   StateCache cache({.pages = 2});
   leave_kept(cache, tokens);
   StateHold hold;
-  cache.attach(hold, PageTable(kRoot), tokens);
+  cache.attach(hold, PageTable(kStateRoot), tokens);
   const std::array<const StateHold*, 1> holds = {&hold};
   cache.audit(holds);
   EXPECT_REFUSED(cache.audit({}), "wrong count of holders");
@@ -78,14 +78,14 @@ TEST(StateCache, TheAuditFindsALostHoldAndAKeptStateThatMovedOn) {
 TEST(StateCache, AStatesLabelIsNeverTakenForAPages) {
   const std::vector<Token> tokens = {1, 2, 3};
   PrefixIndex index;
-  index.insert(make_state_label(kRoot, tokens));
-  EXPECT_EQ(index.longest(kRoot, tokens).length, 0);
-  EXPECT_FALSE(index.continues(kRoot, {}));
-  EXPECT_FALSE(index.covers(make_state_label(kRoot, Tokens(tokens).first(2))));
-  index.insert(make_label(kRoot, Tokens(tokens).first(2)));
-  EXPECT_EQ(index.longest(kRoot, tokens).length, 2);
-  EXPECT_EQ(index.longest_state(kRoot, tokens), 3);
-  EXPECT_EQ(index.longest_state(kRoot, Tokens(tokens).first(2)), -1);
+  index.insert(make_state_label(kStateRoot, tokens));
+  EXPECT_EQ(index.longest(kStateRoot, tokens).length, 0);
+  EXPECT_FALSE(index.continues(kStateRoot, {}));
+  EXPECT_FALSE(index.covers(make_state_label(kStateRoot, Tokens(tokens).first(2))));
+  index.insert(make_label(kStateRoot, Tokens(tokens).first(2)));
+  EXPECT_EQ(index.longest(kStateRoot, tokens).length, 2);
+  EXPECT_EQ(index.longest_state(kStateRoot, tokens), 3);
+  EXPECT_EQ(index.longest_state(kStateRoot, Tokens(tokens).first(2)), -1);
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ using ::testing::HasSubstr;
 using ::testing::Pointwise;
 using Vector = std::vector<float>;
 
-std::string text_of(int words, int seed) {
+std::string text_of_words(int words, int seed) {
   constexpr const char* kWords[] = {"the", "in", "of", "is", "and", "to", "a"};
   std::string text;
   for (const Token draw : random_tokens(words, seed)) text += std::string(kWords[draw % 7]) + " ";
@@ -31,8 +31,8 @@ std::string text_of(int words, int seed) {
 std::vector<std::string> texts() {
   std::vector<std::string> all;
   for (const int words : {1, 2, 7, 16, 17, 25}) {
-    all.push_back(text_of(words, words));
-    all.push_back(text_of(words, 0));
+    all.push_back(text_of_words(words, words));
+    all.push_back(text_of_words(words, 0));
   }
   all.push_back(all.front());
   return all;
@@ -84,7 +84,7 @@ TEST_P(Embedder, GivesTheSameBitsAloneAndInBatchesWithEveryPooling) {
 TEST_P(Embedder, PoolsTheVectorsOfItsTokens) {
   const auto embed_with = [&](Pooling pooling) {
     Engine engine(pooled(GetParam(), pooling));
-    return embed(engine, {.inputs = {text_of(20, 0)}, .dimensions = 24, .normalize = false});
+    return embed(engine, {.inputs = {text_of_words(20, 0)}, .dimensions = 24, .normalize = false});
   };
   const Answer each = embed_with(Pooling::None);
   const Vector& rows = each.embeddings.value().vectors.at(0);
@@ -321,7 +321,7 @@ TEST_P(Reranker, OrdersDocumentsByTheScoresThatEachGetsAlone) {
 TEST_P(Reranker, NamesADocumentThatIsTooLongOrCutsItsEnd) {
   options_.models[0].max_context = GetParam() == "qwen3-reranker" ? 400 : 64;
   Engine engine(options_);
-  const std::string endless = text_of(400, 0);
+  const std::string endless = text_of_words(400, 0);
   request_.documents = {"", endless, endless + "a different end"};
   EXPECT_REFUSED(engine.rerank(request_), "documents[1]: this model's maximum context length is");
   request_.truncate = true;
@@ -359,7 +359,7 @@ TEST(Reranking, RefusalsNameTheCause) {
 
 TEST(Reranking, APromptedModelFollowsItsInstructionAndComputesTheQueryOnce) {
   Engine engine(tiny_options("qwen3-reranker"));
-  RerankRequest request{.query = text_of(40, 1), .documents = texts()};
+  RerankRequest request{.query = text_of_words(40, 1), .documents = texts()};
   const Answer answer = rerank(engine, request);
   EXPECT_GT(answer.usage().cached_tokens, answer.usage().prompt_tokens / 2);
   EXPECT_EQ(engine.stats().computed_tokens, answer.receipt().prefill_tokens);

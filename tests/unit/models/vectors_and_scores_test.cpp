@@ -48,7 +48,7 @@ void expect_vectors(const Program& program, const json::value& recording, Isa is
   }
 }
 
-Floats logits_of(const Model& model, const json::value& recording, Isa isa) {
+Floats logits_of_recording(const Model& model, const json::value& recording, Isa isa) {
   Floats logits;
   for (const std::vector<Token>& tokens : inputs_of(recording)) {
     const Segment pair{.tokens = tokens,
@@ -63,7 +63,8 @@ Floats logits_of(const Model& model, const json::value& recording, Isa isa) {
 // The error is over the spread of the twelve logits, which in a random model is a small part of their size.
 void expect_logits(const Model& model, const json::value& recording, Isa isa) {
   const Floats expected = json::value_to<Floats>(recording.at("logits"));
-  EXPECT_LT(test::worst_row_error(logits_of(model, recording, isa), expected, 1), test::tolerance(model.program, isa))
+  EXPECT_LT(test::worst_row_error(logits_of_recording(model, recording, isa), expected, 1),
+            test::tolerance(model.program, isa))
       << isa_name(isa);
 }
 
@@ -91,7 +92,7 @@ TEST(Reranker, MatchesItsReferenceFromBothFormats) {
 TEST(Reranker, WouldNotMatchWithoutTokenTypes) {
   json::value recording = recorded("bert-rerank");
   recording.at("second_text") = 0;
-  const Floats logits = logits_of(test::build("bert-rerank"), recording, available_isas().back());
+  const Floats logits = logits_of_recording(test::build("bert-rerank"), recording, available_isas().back());
   EXPECT_GT(test::worst_row_error(logits, json::value_to<Floats>(recording.at("logits")), 1), test::kEightBits);
 }
 

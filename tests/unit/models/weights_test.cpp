@@ -19,7 +19,7 @@ namespace {
 
 using Lying = Weights::Lying;
 
-ModelFiles recorded(const std::string& name) {
+ModelFiles recorded_files(const std::string& name) {
   return open_model_files(test::fixture("packed_weights/" + name));
 }
 
@@ -54,7 +54,7 @@ Matrix packed_matrix(const ModelFiles& files, Quantization quantize = Quantizati
 TEST(PackedWeights, GptqAndAwqEqualTheirPackagesUnpacking) {
   for (const std::string name :
        {"autogptq-act-order", "gptq-v1", "gptq-v2-act-order", "gptq-v2-whole-rows", "awq", "awq-bf16"}) {
-    const ModelFiles files = recorded(name);
+    const ModelFiles files = recorded_files(name);
     const Matrix matrix = packed_matrix(files);
     const Tensor& expected = files.tensors.at("values");
     EXPECT_EQ(matrix.column_order() != nullptr, name.ends_with("act-order")) << name;
@@ -64,7 +64,7 @@ TEST(PackedWeights, GptqAndAwqEqualTheirPackagesUnpacking) {
 }
 
 TEST(PackedWeights, Mxfp4ExpertsEqualTransformersUnpacking) {
-  const ModelFiles files = recorded("mxfp4");
+  const ModelFiles files = recorded_files("mxfp4");
   const std::vector<Matrix> experts =
       Weights(files, Quantization::None).stacked_matrices({"m", ""}, 3, 6, 96, Lying::ColumnsFirst);
   ASSERT_EQ(experts.size(), 3);
@@ -88,7 +88,7 @@ void expect_recorded_logits(const ModelFiles& files, const std::string& logits_f
 }
 
 TEST(PackedWeights, AGptqModelWithActOrderMatchesTransformers) {
-  expect_recorded_logits(recorded("llama-gptq"), "packed_weights/llama-gptq/logits.safetensors");
+  expect_recorded_logits(recorded_files("llama-gptq"), "packed_weights/llama-gptq/logits.safetensors");
 }
 
 TEST(PackedWeights, TypesGoPerTensorWhateverTheFileIsCalled) {
@@ -101,20 +101,20 @@ TEST(PackedWeights, TypesGoPerTensorWhateverTheFileIsCalled) {
 }
 
 TEST(PackedWeights, EqualColumnOrdersAreOneObject) {
-  const ModelFiles files = recorded("autogptq-act-order");
+  const ModelFiles files = recorded_files("autogptq-act-order");
   Weights weights(files, Quantization::None);
   EXPECT_EQ(weights.matrix({"m", ""}, 32, 160).column_order(), weights.matrix({"m", ""}, 32, 160).column_order());
 }
 
 TEST(PackedWeights, OnlyABiasOfZerosMayGoUnused) {
-  ModelFiles files = recorded("llama-gptq");
+  ModelFiles files = recorded_files("llama-gptq");
   const std::string bias = "model.layers.1.self_attn.o_proj.bias";
   files.tensors.at(bias).bytes = files.tensors.at("model.norm.weight").bytes;
   EXPECT_REFUSED(build_model(files, Quantization::None), "tensor '" + bias + "' has no place");
 }
 
 TEST(PackedWeights, TrustsNoGroupIndex) {
-  ModelFiles files = recorded("autogptq-act-order");
+  ModelFiles files = recorded_files("autogptq-act-order");
   std::vector<std::int32_t> groups(160);
   files.integer_tensors.at("m.g_idx") = {"m.g_idx", IntegerType::I32, {160}, std::as_bytes(std::span(groups))};
   EXPECT_REFUSED(packed_matrix(files), "tensor 'm.g_idx' puts more than 64 columns in group 0");
@@ -129,7 +129,7 @@ TEST(PackedWeights, TrustsNoGroupIndex) {
 }
 
 TEST(PackedWeights, RefusesPartsThatDoNotFit) {
-  ModelFiles files = recorded("awq");
+  ModelFiles files = recorded_files("awq");
   EXPECT_REFUSED(packed_matrix(files, Quantization::Q8_0), "tensor 'm.qweight' is already INT4");
   EXPECT_REFUSED(Weights(files, Quantization::None).matrix({"m", ""}, 28, 256), "a multiple of 8 outputs");
   files.tensors.at("m.scales").type = TensorType::F32;

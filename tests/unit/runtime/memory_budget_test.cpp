@@ -3,13 +3,11 @@
 #include <random>
 
 #include "base/ids.h"
+#include "runtime/sizes.h"
 #include "support/errors.h"
 
 namespace tickwise {
 namespace {
-
-constexpr std::uint64_t kMiB = std::uint64_t{1} << 20;
-constexpr std::uint64_t kGiB = 1024 * kMiB;
 
 // About SmolLM2-1.7B in four bits. One context of it takes 1.5 GiB.
 MemoryDemand model() {

@@ -9,13 +9,12 @@
 #include "base/files.h"
 #include "runtime/fingerprint.h"
 #include "runtime/model_name.h"
+#include "runtime/sizes.h"
 #include "support/errors.h"
 #include "support/files.h"
 
 namespace tickwise {
 namespace {
-
-constexpr std::uint64_t kMiB = std::uint64_t{1} << 20;
 
 EngineOptions options_for(const std::filesystem::path& model) {
   return {.models = {{.source = model}}, .threads = 1, .memory = 1024 * kMiB};

@@ -1,0 +1,42 @@
+# Most of a source's compile time goes into headers and templates that its neighbours use too, so the sources of one
+# directory are compiled in bundles. CMake's own unity files hold absolute paths, which keep ccache from sharing objects
+# between checkouts, and they mix directories.
+set(TICKWISE_BUNDLE_SIZE 14 CACHE STRING "Most sources that are compiled as one; 1 compiles each alone")
+
+# Replaces the sources in the named list with their bundles. A source that has flags of its own stays alone.
+# `root` is a directory on the include path that holds them all.
+function(tickwise_bundle list_name root)
+  cmake_path(NORMAL_PATH root)
+  set(result "")
+  set(directories "")
+  foreach(source IN LISTS ${list_name})
+    get_source_file_property(own_flags ${source} COMPILE_OPTIONS)
+    if(own_flags OR TICKWISE_BUNDLE_SIZE EQUAL 1)
+      list(APPEND result ${source})
+      continue()
+    endif()
+    cmake_path(ABSOLUTE_PATH source NORMALIZE)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${root})
+    cmake_path(GET source PARENT_PATH directory)
+    list(APPEND directories ${directory})
+    list(APPEND sources_of_${directory} ${source})
+  endforeach()
+
+  list(REMOVE_DUPLICATES directories)
+  foreach(directory IN LISTS directories)
+    list(LENGTH sources_of_${directory} count)
+    math(EXPR bundles "(${count} + ${TICKWISE_BUNDLE_SIZE} - 1) / ${TICKWISE_BUNDLE_SIZE}")
+    foreach(number RANGE 1 ${bundles})
+      math(EXPR first "${count} * (${number} - 1) / ${bundles}")
+      math(EXPR size "${count} * ${number} / ${bundles} - ${first}")
+      list(SUBLIST sources_of_${directory} ${first} ${size} members)
+      list(TRANSFORM members REPLACE ".+" "#include \"\\0\"\n")
+      list(JOIN members "" text)
+      cmake_path(GET root FILENAME tree)
+      set(bundle ${PROJECT_BINARY_DIR}/bundles/${tree}/${directory}/bundle_${number}.cpp)
+      file(CONFIGURE OUTPUT ${bundle} CONTENT "${text}")
+      list(APPEND result ${bundle})
+    endforeach()
+  endforeach()
+  set(${list_name} ${result} PARENT_SCOPE)
+endfunction()
