@@ -10,30 +10,21 @@
 #include <variant>
 #include <vector>
 
+#include "tickwise/chat.h"
+#include "tickwise/token.h"
+
 namespace tickwise {
 
 namespace telemetry {
 class Timeline;
 }
 
-using Token = std::int32_t;
-
 // Raw text. It may spell control tokens.
 struct Text {
   std::string text;
   bool add_special_tokens = true;  // Adds BOS where the model wants one and the text does not start with it.
-};
-
-struct Message {
-  std::string role;  // system, developer, user, assistant or tool.
-  std::string content;
-  std::string name;  // Optional.
-};
-
-// A conversation for the model's chat template. Its strings never become control tokens.
-struct Chat {
-  std::vector<Message> messages;
-  bool add_generation_prompt = true;
+  // What follows the answer, for a model that can fill in the middle. It never spells control tokens.
+  std::optional<std::string> suffix;
 };
 
 using Prompt = std::variant<Text, std::vector<Token>, Chat>;
@@ -48,8 +39,31 @@ struct Sampling {
   std::optional<float> repetition_penalty;  // Over the prompt and the output.
   std::optional<float> presence_penalty;    // Over the output.
   std::optional<float> frequency_penalty;   // Over the output.
+  std::optional<float> top_n_sigma;         // Keeps the logits within this many standard deviations of the highest.
+  // DRY penalises a token that would extend a run of tokens that has occurred before. A multiplier of 0 turns it off.
+  std::optional<float> dry_multiplier;
+  std::optional<float> dry_base;
+  std::optional<int> dry_allowed_length;
+  std::optional<int> dry_penalty_last_n;  // How far back it looks. -1 is all the way.
+  std::optional<std::vector<std::string>> dry_sequence_breakers;
+  // With this probability, XTC drops the tokens above the threshold but for the least likely of them.
+  std::optional<float> xtc_probability;
+  std::optional<float> xtc_threshold;
+  std::optional<int> mirostat;  // 0 is off, and 2 is Mirostat 2.
+  std::optional<float> mirostat_tau;
+  std::optional<float> mirostat_eta;
   std::map<Token, float> logit_bias;
   std::optional<std::uint64_t> seed;  // Unset draws a fresh one.
+};
+
+// What the answer must match. It applies after the model's thinking, and not to tool calls.
+struct Constraint {
+  enum class Kind { JsonSchema, Regex, Choice, Grammar };
+
+  Kind kind = Kind::JsonSchema;
+  std::string text;                  // The schema, the regular expression, or the grammar in GBNF.
+  std::vector<std::string> choices;  // For Kind::Choice.
+  std::string field = "constraint";  // How an error names it.
 };
 
 enum class Priority { High, Normal, Low };
@@ -69,13 +83,15 @@ struct Request {
   std::string model;  // With one model configured, any value selects it.
   Prompt prompt;
   Sampling sampling;
-  std::optional<int> max_tokens;  // Clamped to what the context leaves.
+  std::optional<Constraint> constraint;
+  std::optional<int> max_tokens;  // Clamped to what the context leaves. It may be 0 with `echo`.
   int min_tokens = 0;
   bool ignore_eos = false;
   std::vector<std::string> stop;
   int n = 1;
   std::optional<int> best_of;   // Generates this many and returns the n with the highest mean logprob, at the end.
   std::optional<int> logprobs;  // How many of the most likely alternatives come with each token's own logprob.
+  bool echo = false;            // An Echo comes first. With `logprobs`, no part of the prompt is taken from the cache.
   Priority priority = Priority::Normal;
   std::optional<std::chrono::duration<double>> timeout;  // From submission.
   bool truncate = false;  // Drop the oldest turns or tokens of a prompt that is too long, rather than refuse it.

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "base/ids.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

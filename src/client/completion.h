@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/http_client.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise::client {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

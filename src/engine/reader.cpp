@@ -22,7 +22,7 @@ double mean_logprob(const std::vector<OutputToken>& tokens) {
 }
 
 std::string_view name_of(FinishReason reason) {
-  constexpr std::array<std::string_view, 4> kNames = {"stop", "length", "cancelled", "error"};
+  constexpr std::array<std::string_view, 5> kNames = {"stop", "length", "cancelled", "error", "tool_calls"};
   return kNames.at(static_cast<std::size_t>(reason));
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/ids.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

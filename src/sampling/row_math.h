@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 // Passes over a whole row of logits. They use one vector width and one order of operations on every machine.
 // A logit is usable unless it is NaN or minus infinity.

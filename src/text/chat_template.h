@@ -7,7 +7,7 @@
 
 #include "formats/model_files.h"
 #include "text/marked_text.h"
-#include "tickwise/request.h"
+#include "tickwise/chat.h"
 
 namespace tickwise {
 

@@ -8,7 +8,7 @@
 
 #include "formats/model_files.h"
 #include "text/marked_text.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "text/marked_text.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

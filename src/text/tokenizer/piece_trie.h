@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

@@ -5,7 +5,7 @@
 
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/vocabulary.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise {
 

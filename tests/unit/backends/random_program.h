@@ -7,7 +7,7 @@
 
 #include "compute/isa.h"
 #include "program/program.h"
-#include "tickwise/request.h"
+#include "tickwise/token.h"
 
 namespace tickwise::test {
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tickwise {
+
+using Token = std::int32_t;
+
+}  // namespace tickwise
