@@ -1,7 +1,9 @@
 #include "server/fields.h"
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -45,6 +47,32 @@ double as_whole_number(const json::value& value, std::string_view field) {
   if (!std::isfinite(number) || number != std::floor(number))
     refuse_field(field, "expected an integer, not {}", number);
   return number;
+}
+
+// Boost would write 0.5 as 5E-1. A template shows a number to the model, so it keeps its usual spelling and its type.
+std::string spell_float(double number) {
+  if (std::isinf(number)) return number < 0 ? "-1e999" : "1e999";
+  std::string text = fmt::format("{}", number);
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  return text;
+}
+
+void append_json(std::string& text, const json::value& value) {
+  const char* separator = "";
+  if (const json::object* object = value.if_object()) {
+    text += '{';
+    for (const auto& member : *object) {
+      text.append(std::exchange(separator, ",")).append(json::serialize(member.key())).append(":");
+      append_json(text, member.value());
+    }
+    text += '}';
+  } else if (const json::array* array = value.if_array()) {
+    text += '[';
+    for (const json::value& item : *array) append_json(text.append(std::exchange(separator, ",")), item);
+    text += ']';
+  } else {
+    text += value.is_double() ? spell_float(value.get_double()) : json::serialize(value);
+  }
 }
 
 }  // namespace
@@ -110,6 +138,33 @@ std::optional<Fields> Fields::object(std::string_view name) const {
   const json::value* value = find(name);
   if (value == nullptr) return std::nullopt;
   return Fields(*value, path_of(name));
+}
+
+std::string_view Fields::required_string(std::string_view name) const {
+  return as_string(require(name), path_of(name));
+}
+
+Fields Fields::required_object(std::string_view name) const {
+  return Fields(require(name), path_of(name));
+}
+
+std::string Fields::object_text(std::string_view name) const {
+  std::string text;
+  if (const json::value* value = find(name)) {
+    as_object(*value, path_of(name));
+    append_json(text, *value);
+  }
+  return text;
+}
+
+std::span<const json::value> Fields::items(std::string_view name) const {
+  const json::value* value = find(name);
+  if (value == nullptr) return {};
+  return as_array(*value, path_of(name));
+}
+
+std::string Fields::path_of(std::string_view name, std::size_t index) const {
+  return fmt::format("{}[{}]", path_of(name), index);
 }
 
 float as_number(const json::value& value, std::string_view field) {

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,7 @@ class Fields {
   // `path` names the object within the body, such as "messages[2]".
   explicit Fields(const json::value& object, std::string path = {});
 
+  const std::string& path() const { return path_; }
   std::string path_of(std::string_view name) const;
 
   const json::value* find(std::string_view name) const;
@@ -34,7 +36,23 @@ class Fields {
   std::optional<std::string_view> string(std::string_view name) const;
   std::optional<Fields> object(std::string_view name) const;
 
+  std::string_view required_string(std::string_view name) const;
+  Fields required_object(std::string_view name) const;
+
+  // An object as JSON text, with its keys in order and whole floats still floats. Empty if it is absent.
+  std::string object_text(std::string_view name) const;
+
+  // Calls `visit` with each object of an array. An absent one has none.
+  template <class Visit>
+  void each(std::string_view name, const Visit& visit) const {
+    std::size_t index = 0;
+    for (const json::value& item : items(name)) visit(Fields(item, path_of(name, index++)));
+  }
+
  private:
+  std::span<const json::value> items(std::string_view name) const;
+  std::string path_of(std::string_view name, std::size_t index) const;
+
   const json::object* object_;
   std::string path_;
 };

@@ -26,7 +26,9 @@ class GenerationAnswer final : public http::Answer {
     try {
       if (read_events(bytes)) return piece(std::move(bytes), false);
     } catch (const std::exception& exception) {
-      if (!started_ && bytes.empty()) return error_response(as_error(exception), timeline_.get());
+      if (!started_ && bytes.empty()) {
+        return error_response(as_error(exception), timeline_.get(), writer_->error_format());
+      }
       return piece(bytes + writer_->stream_error(as_error(exception), *timeline_), false);
     }
     if (bytes.empty()) return std::nullopt;
@@ -35,7 +37,7 @@ class GenerationAnswer final : public http::Answer {
 
   std::optional<http::Response> heartbeat() override {
     if (!writer_->streams()) return std::nullopt;
-    return piece(": keep-alive\n\n", true);
+    return piece(writer_->heartbeat(), true);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "server/http/handler.h"
+#include "server/responses.h"
 #include "telemetry/timeline.h"
 #include "tickwise/engine.h"
 
@@ -28,7 +29,13 @@ class AnswerWriter {
   virtual std::size_t held_bytes() const { return 0; }
 
   // Ends a stream whose status has already gone out, and finishes its timeline.
-  virtual std::string stream_error(const Error& error, telemetry::Timeline& timeline) const = 0;
+  virtual std::string stream_error(const Error& error, telemetry::Timeline& timeline) = 0;
+
+  // For an error that comes before any byte of the answer.
+  virtual ErrorFormat error_format() const { return openai_error; }
+
+  // What a silent stream sends to show life.
+  virtual std::string heartbeat() { return ": keep-alive\n\n"; }
 };
 
 // Answers with a generation's events. The status waits for the first bytes, so an early error still gets its own.

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "server/openai/requests.h"
+#include "server/openai/chat_request.h"
 #include "server/responses.h"
 #include "server/route.h"
 

@@ -45,21 +45,15 @@ std::string_view error_type(int status) {
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
-std::string string_or_null(std::string_view text) {
-  return text.empty() ? "null" : json_string(text);
-}
-
 const Receipt* finish(telemetry::Timeline* timeline, Status outcome, std::string_view code) {
   return timeline != nullptr ? &timeline->finish(outcome, code) : nullptr;
 }
 
-// `field` is the request field at fault, and may be empty. `receipt` may be null.
-http::Response spell_error(const http::Refusal& refusal, std::string_view field, const Receipt* receipt) {
-  http::Response response =
-      json_response(fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}{}}})",
-                                json_string(refusal.message), error_type(refusal.status), string_or_null(field),
-                                string_or_null(refusal.code), receipt != nullptr ? stats_field(*receipt) : ""),
-                    refusal.status);
+// `receipt` may be null.
+http::Response spell_error(const http::Refusal& refusal, std::string_view field, const Receipt* receipt,
+                           ErrorFormat format) {
+  http::Response response = json_response(
+      fmt::format("{{{}{}}}", format(refusal, field), receipt != nullptr ? stats_field(*receipt) : ""), refusal.status);
   if (refusal.status == 401) response.headers.push_back({"WWW-Authenticate", "Bearer"});
   if (refusal.status == 429 || refusal.status == 503) {
     response.headers.push_back({"Retry-After", std::to_string(refusal.retry_seconds)});
@@ -75,15 +69,21 @@ Error as_error(const std::exception& exception) {
   return {Status::Unknown, fmt::format("internal error: {}", exception.what())};
 }
 
-http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline) {
-  return spell_error(refusal, {}, finish(timeline, outcome_of(refusal), refusal.code));
+std::string openai_error(const http::Refusal& refusal, std::string_view field) {
+  return fmt::format(R"("error":{{"message":{},"type":"{}","param":{},"code":{}}})", json_string(refusal.message),
+                     error_type(refusal.status), string_or_null(field), string_or_null(refusal.code));
 }
 
-http::Response error_response(const Error& error, telemetry::Timeline* timeline) {
+http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline, ErrorFormat format) {
+  return spell_error(refusal, {}, finish(timeline, outcome_of(refusal), refusal.code), format);
+}
+
+http::Response error_response(const Error& error, telemetry::Timeline* timeline, ErrorFormat format) {
   const int status = http_status(error);
   if (status == 500) write_log(LogLevel::Error, "a request failed: {}", error.what());
   const std::string code = error.code().empty() ? http::lower_case(status_name(error.status())) : error.code();
-  return spell_error({status, code, error.what()}, error.field(), finish(timeline, error.status(), error.code()));
+  return spell_error({status, code, error.what()}, error.field(), finish(timeline, error.status(), error.code()),
+                     format);
 }
 
 std::string stats_field(const Receipt& receipt) {
@@ -102,6 +102,15 @@ http::Response with_timing(http::Response response, const Receipt& receipt) {
 
 std::string json_string(std::string_view text) {
   return json::serialize(json::string_view(repair_utf8(text)));
+}
+
+std::string string_or_null(std::string_view text) {
+  return text.empty() ? "null" : json_string(text);
+}
+
+void append_item(std::string& list, std::string_view item) {
+  if (!list.empty()) list += ',';
+  list += item;
 }
 
 http::Response json_response(std::string body, int status) {

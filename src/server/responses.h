@@ -14,9 +14,17 @@ namespace tickwise::server {
 // An Error from whatever was thrown. Anything else than an Error is a fault of ours.
 Error as_error(const std::exception& exception);
 
+// How a dialect spells an error: the members of a JSON object. `field` is the request field at fault, and may be empty.
+using ErrorFormat = std::string (*)(const http::Refusal& refusal, std::string_view field);
+
+// OpenAI's, which the routes that belong to no dialect use too.
+std::string openai_error(const http::Refusal& refusal, std::string_view field);
+
 // With a timeline, each finishes it and gives its receipt beside the error. The second logs a fault of ours.
-http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline = nullptr);
-http::Response error_response(const Error& error, telemetry::Timeline* timeline = nullptr);
+http::Response error_response(const http::Refusal& refusal, telemetry::Timeline* timeline = nullptr,
+                              ErrorFormat format = openai_error);
+http::Response error_response(const Error& error, telemetry::Timeline* timeline = nullptr,
+                              ErrorFormat format = openai_error);
 
 // The receipt as a further member of a JSON object, with its comma.
 std::string stats_field(const Receipt& receipt);
@@ -29,6 +37,12 @@ http::Response with_timing(http::Response response, const Receipt& receipt);
 
 // A JSON string, with its quotes. Bytes that form no character become U+FFFD.
 std::string json_string(std::string_view text);
+
+// The same, but null for an empty text.
+std::string string_or_null(std::string_view text);
+
+// Adds to a list that commas separate.
+void append_item(std::string& list, std::string_view item);
 
 http::Response json_response(std::string body, int status = 200);
 

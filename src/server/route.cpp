@@ -27,6 +27,11 @@ std::string Call::model(std::string_view requested, Task task) const {
   return one_fits ? models.front().name : model(requested);
 }
 
+std::unique_ptr<http::Answer> Call::generate(Request request, std::unique_ptr<AnswerWriter> writer) const {
+  timeline->set_stream(writer->streams());
+  return answer_with(engine->submit(std::move(request)), std::move(writer), timeline, wake);
+}
+
 void refuse_unknown_model(std::string_view name) {
   throw Error(Status::InvalidArgument, fmt::format("model: there is no model {}; see /v1/models", quote(name)), "model",
               "model_not_found");

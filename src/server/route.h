@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "server/api_keys.h"
+#include "server/generation_answer.h"
 #include "server/http/handler.h"
 #include "telemetry/telemetry.h"
 #include "tickwise/engine.h"
@@ -44,6 +45,9 @@ struct Call {
     request.caller = key.caller;
     request.timeline = timeline;
   }
+
+  // Submits a request that has been addressed, and answers with its events.
+  std::unique_ptr<http::Answer> generate(Request request, std::unique_ptr<AnswerWriter> writer) const;
 };
 
 [[noreturn]] void refuse_unknown_model(std::string_view name);

@@ -16,5 +16,7 @@ tickwise_fuzzer(safetensors formats)
 tickwise_fuzzer(jinja text)
 # The parser's own sources, so that fuzzing needs no build of the engine or of Asio.
 tickwise_fuzzer(request base)
-target_sources(request_fuzz PRIVATE ../../src/server/common_fields.cpp ../../src/server/fields.cpp
-                                    ../../src/server/openai/requests.cpp)
+set(parsers common_fields fields generation_fields sampling_fields openai/chat_request openai/completion_request
+            openai/requests)
+list(TRANSFORM parsers REPLACE ".+" "../../src/server/\\0.cpp")
+target_sources(request_fuzz PRIVATE ${parsers})

@@ -3,7 +3,8 @@
 #include <string_view>
 
 #include "base/utf8.h"
-#include "server/openai/requests.h"
+#include "server/openai/chat_request.h"
+#include "server/openai/completion_request.h"
 #include "tickwise/error.h"
 
 // Any body is either read or refused as the client's fault, in one line of valid UTF-8.

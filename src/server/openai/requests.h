@@ -1,21 +1,14 @@
 #pragma once
 
-#include "server/fields.h"
-#include "tickwise/request.h"
+#include "server/generation_fields.h"
 
-// OpenAI's request bodies as typed requests. This checks types and shapes; the engine checks what it is asked to do.
+// What OpenAI's request bodies share. This checks types and shapes; the engine checks what it is asked to do.
 namespace tickwise::server::openai {
 
-struct ParsedRequest {
-  Request request;
-  bool stream = false;
-  bool include_usage = false;
-};
+// What chat completions and completions have in common: all but the prompt and the logprobs.
+ParsedRequest parse_shared_fields(const Fields& body);
 
-ParsedRequest parse_chat_request(const Fields& body);
-ParsedRequest parse_completion_request(const Fields& body);
-
-// Only the conversation of a chat request.
-Chat parse_chat(const Fields& body);
+// `format` has the type. A schema is in its member `wrapper`, or with an empty name in `format` itself.
+void parse_format(const Fields& format, std::string_view wrapper, Request& request);
 
 }  // namespace tickwise::server::openai

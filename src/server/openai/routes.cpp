@@ -3,32 +3,23 @@
 #include <boost/json/serialize.hpp>
 #include <ctime>
 
+#include "server/openai/chat_request.h"
+#include "server/openai/chat_writer.h"
+#include "server/openai/completion_route.h"
 #include "server/openai/embeddings.h"
-#include "server/openai/requests.h"
-#include "server/openai/writers.h"
 #include "server/responses.h"
 #include "server/route.h"
 
 namespace tickwise::server::openai {
 namespace {
 
-Reply generate(const Call& call, Endpoint endpoint, ParsedRequest parsed) {
-  Request& request = parsed.request;
-  call.timeline->set_stream(parsed.stream);
-  call.address(request, Task::Generate);
-  auto writer = make_writer({endpoint, request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
-                            call.timeline->id(), request.model);
-  return answer_with(call.engine->submit(std::move(request)), std::move(writer), call.timeline, call.wake);
-}
-
 Reply chat_completions(const Call& call) {
   ParsedRequest parsed = parse_chat_request(Fields(parse_body(call.body)));
-  return generate(call, Endpoint::Chat, std::move(parsed));
-}
-
-Reply completions(const Call& call) {
-  ParsedRequest parsed = parse_completion_request(Fields(parse_body(call.body)));
-  return generate(call, Endpoint::Completion, std::move(parsed));
+  Request& request = parsed.request;
+  call.address(request, Task::Generate);
+  auto writer = make_chat_writer({request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
+                                 call.timeline->id(), request.model);
+  return call.generate(std::move(request), std::move(writer));
 }
 
 Reply embeddings(const Call& call) {

@@ -4,8 +4,10 @@
 #include <future>
 #include <limits>
 
-#include "server/openai/requests.h"
-#include "server/openai/writers.h"
+#include "server/openai/chat_request.h"
+#include "server/openai/chat_writer.h"
+#include "server/openai/completion_request.h"
+#include "server/openai/completion_writer.h"
 #include "server/workers.h"
 #include "support/errors.h"
 
@@ -110,7 +112,7 @@ struct ScriptedGeneration final : Generation {
 
 class OpenAiAnswer : public ::testing::Test {
  protected:
-  void start(const AnswerShape& shape) {
+  void start(const AnswerShape& shape, decltype(&make_chat_writer) make_writer = make_chat_writer) {
     auto generation = std::make_unique<ScriptedGeneration>();
     generation->events = &events_;
     timeline_ = telemetry_.begin({});
@@ -172,14 +174,14 @@ TEST_F(OpenAiAnswer, OddLogprobsAndBrokenCharactersGiveValidJson) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const TokenLogprobs token{{1, "\xE2", std::numeric_limits<float>::quiet_NaN()},
                             {{2, "\xE3", -kInfinity}, {3, "\"\n", kInfinity}, {4, "\"\n", -1e-30F}}};
-  for (const Endpoint endpoint : {Endpoint::Chat, Endpoint::Completion}) {
-    start({.endpoint = endpoint, .logprobs = true});
+  for (const auto make_writer : {make_chat_writer, make_completion_writer}) {
+    start({.logprobs = true}, make_writer);
     events_ = {Delta{.logprobs = {token}, .finish_reason = FinishReason::Length}, Final{}};
     const std::string body = answer_->poll()->body;
     EXPECT_NO_THROW(parse_body(body)) << body;
-    EXPECT_THAT(body,
-                HasSubstr(endpoint == Endpoint::Chat ? R"("logprob":-9999,"bytes":[226])"
-                                                     : R"([{"bytes:\\xe3":-9999,"\"\n":-9999,"bytes:\\xe2":-9999}])"));
+    EXPECT_THAT(body, HasSubstr(make_writer == make_chat_writer
+                                    ? R"("logprob":-9999,"bytes":[226])"
+                                    : R"([{"bytes:\\xe3":-9999,"\"\n":-9999,"bytes:\\xe2":-9999}])"));
   }
 }
 
