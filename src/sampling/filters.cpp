@@ -89,6 +89,41 @@ void logits_to_weights(std::span<float> row, const Filters& filters) {
   write_scores(candidates, row);
 }
 
+void keep_near_peak(std::span<float> logits, float sigmas) {
+  const float peak = find_peak(logits).score;
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  for (const float logit : logits) {
+    if (!std::isfinite(logit)) continue;
+    const double below = static_cast<double>(peak) - logit;
+    ++count;
+    sum += below;
+    squares += below * below;
+  }
+  if (count == 0) return;
+  const double lowest = peak - sigmas * std::sqrt(std::max(0.0, (squares - sum * sum / count) / count));
+  for (float& logit : logits) logit = logit >= lowest ? logit : -std::numeric_limits<float>::infinity();
+}
+
+void exclude_top_choices(std::span<float> weights, float threshold) {
+  thread_local Candidates top;
+  const auto floor = static_cast<float>(threshold * sum_of(weights));
+  find_at_least(weights, std::max(floor, std::numeric_limits<float>::min()), top);
+  if (top.size() < 2) return;
+  const Candidate last = std::ranges::max(top, kRanksBefore);
+  for (const Candidate& candidate : top) weights[candidate.token] = 0;
+  weights[last.token] = last.score;
+}
+
+void keep_unsurprising(std::span<float> weights, double bits) {
+  thread_local Candidates kept;
+  const auto floor = static_cast<float>(sum_of(weights) * std::exp2(-std::max(bits, -1.0)));
+  find_at_least(weights, std::max(floor, std::numeric_limits<float>::min()), kept);
+  if (kept.empty()) kept.push_back(find_peak(weights));
+  write_scores(kept, weights);
+}
+
 Token pick_by_weight(std::span<const float> weights, double fraction) {
   const double target = fraction * sum_of(weights);
   // These are the partial sums that sum_of made, so the walk ends in a block that has some weight.

@@ -5,18 +5,30 @@
 #include <limits>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/ids.h"
 #include "sampling/random.h"
 #include "sampling/row_math.h"
 
 namespace tickwise {
+namespace {
 
-Sampler::Sampler(const Sampling& sampling, int choice, std::span<const Token> prompt)
+// The defaults are llama.cpp's.
+constexpr float kXtcThreshold = 0.1;
+constexpr float kMirostatTau = 5;
+constexpr float kMirostatEta = 0.1;
+
+}  // namespace
+
+Sampler::Sampler(const Sampling& sampling, int choice, std::span<const Token> prompt, const Tokenizer* tokenizer)
     : filters_{sampling.temperature.value_or(1), sampling.top_k.value_or(0), sampling.top_p.value_or(1),
                sampling.min_p.value_or(0), sampling.typical_p.value_or(1)},
       repetition_penalty_(sampling.repetition_penalty.value_or(1)),
       presence_penalty_(sampling.presence_penalty.value_or(0)),
       frequency_penalty_(sampling.frequency_penalty.value_or(0)),
+      top_n_sigma_(sampling.top_n_sigma.value_or(0)),
+      xtc_probability_(sampling.xtc_probability.value_or(0)),
+      xtc_threshold_(sampling.xtc_threshold.value_or(kXtcThreshold)),
       seed_(sampling.seed ? *sampling.seed : random_bits()),
       choice_(choice) {
   if (repetition_penalty_ != 1 && !prompt.empty()) {
@@ -27,6 +39,28 @@ Sampler::Sampler(const Sampling& sampling, int choice, std::span<const Token> pr
     }
   }
   for (const auto& [token, bias] : sampling.logit_bias) adjustment(token).bias = bias;
+  if (DryPenalty::is_on(sampling)) {
+    if (tokenizer == nullptr) fail(Status::Unknown, "DRY needs a tokenizer");
+    dry_.emplace(sampling, prompt, *tokenizer);
+  }
+  if (sampling.mirostat == 2 && filters_.temperature != 0) {
+    const double tau = sampling.mirostat_tau.value_or(kMirostatTau);
+    mirostat_ = {.tau = tau, .eta = sampling.mirostat_eta.value_or(kMirostatEta), .mu = 2 * tau};
+  }
+}
+
+// Turns logits into weights.
+void Sampler::shape(std::span<float> row) const {
+  if (mirostat_) {
+    logits_to_weights(row, {.temperature = filters_.temperature});
+    keep_unsurprising(row, mirostat_->mu);
+    return;
+  }
+  if (top_n_sigma_ > 0) keep_near_peak(row, top_n_sigma_);
+  logits_to_weights(row, filters_);
+  if (random_fraction(seed_, choice_, position_, Purpose::ExcludeTopChoices) < xtc_probability_) {
+    exclude_top_choices(row, xtc_threshold_);
+  }
 }
 
 Sampler::Adjustment& Sampler::adjustment(Token token) {
@@ -55,22 +89,30 @@ Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, s
   for (const Adjustment& each : adjustments_) {
     if (in_row(each.token)) logits[each.token] = adjusted(logits[each.token], each);
   }
+  if (dry_) dry_->apply(logits);
   for (const Token token : banned) {
     if (in_row(token)) logits[token] = -std::numeric_limits<float>::infinity();
   }
-  if (filters_.temperature != 0) logits_to_weights(logits, filters_);
+  if (filters_.temperature != 0) shape(logits);
   result.processing_seconds = seconds_since(start);
   if (filters_.temperature == 0) {
     result.token = find_peak(logits).token;
   } else {
     result.token = pick_by_weight(logits, random_fraction(seed_, choice_, position_, Purpose::PickToken));
   }
+  if (mirostat_) result.surprise = std::log2(sum_of(logits) / logits[result.token]);
   if (logprobs) result.logprob = result.row.of(raw[result.token]);
   return result;
 }
 
+void Sampler::accept(const Sample& sample) {
+  accept(sample.token);
+  if (mirostat_ && sample.surprise) mirostat_->mu -= mirostat_->eta * (*sample.surprise - mirostat_->tau);
+}
+
 void Sampler::accept(Token token) {
   ++position_;
+  if (dry_) dry_->append(token);
   if (repetition_penalty_ == 1 && presence_penalty_ == 0 && frequency_penalty_ == 0) return;
   Adjustment& entry = adjustment(token);
   entry.seen = true;

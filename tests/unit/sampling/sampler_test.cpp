@@ -237,16 +237,13 @@ TEST(Sampler, PicksAUsableTokenFromAnyRowWithAnySettings) {
     Row logits(1 + random() % (round % 2 ? 4 : 300));
     for (float& logit : logits) logit = any_of({kNan, kNan, -kInfinity, 0, 1, -90, -3e38, round % 3 ? 2 : 3e38F});
     if (round % 7 == 0) logits[random() % logits.size()] = kInfinity;
-    const Sampling sampling{any_of({0, 1e-44, 1, 3e38}),
-                            random() % 3,
-                            any_of({0, 0.5, 1}),
-                            any_of({0, 1e-44, 1}),
-                            any_of({1e-44, 0.5, 1}),
-                            any_of({1e-44, 1, 3e38}),
-                            .0F,
-                            .0F,
-                            {},
-                            round};
+    const Sampling sampling{.temperature = any_of({0, 1e-44, 1, 3e38}),
+                            .top_k = random() % 3,
+                            .top_p = any_of({0, 0.5, 1}),
+                            .min_p = any_of({0, 1e-44, 1}),
+                            .typical_p = any_of({1e-44, 0.5, 1}),
+                            .repetition_penalty = any_of({1e-44, 1, 3e38}),
+                            .seed = round};
     const std::vector<Token> banned = {0, 100'000};
     const auto usable = [](float logit) { return logit > -kInfinity; };
     const Sampler sampler(sampling, 0, std::vector{1, 2, 500});
@@ -273,7 +270,8 @@ TEST(Settings, ErrorsNameTheField) {
     return "";
   };
   EXPECT_EQ(field({}), "");
-  EXPECT_EQ(field({0, -1, 0, 1, 1, 0.1, -2, 2, {{0, -100}, {99, 100}}}), "");
+  EXPECT_EQ(field({0, -1, 0, 1, 1, 0.1, -2, 2}), "");
+  EXPECT_EQ(field({.logit_bias = {{0, -100}, {99, 100}}}), "");
   for (const float bad : {kNan, kInfinity, -101.0F}) {
     EXPECT_EQ(field({.temperature = bad}), "temperature");
     EXPECT_EQ(field({.top_p = bad}), "top_p");
