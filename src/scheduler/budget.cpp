@@ -53,13 +53,14 @@ StepBudget step_budget(SchedulerState& state, bool has_streams) {
   return {streams < target ? kPlannedShare * target : (1 + kOverloadShare) * streams, target};
 }
 
-int tokens_within(const Executor& executor, const PageTable& table, int most, double seconds, double save_seconds) {
+int tokens_within(const Executor& executor, const PageTable& table, int most, double seconds, double save_seconds,
+                  int first_row) {
   const double limit = executor.cost.seconds(executor.shape) + seconds;
   int fits = 0;
   while (fits < most) {
     const int count = fits + (most - fits + 1) / 2;
     StepShape shape = executor.shape;
-    shape.add_segment(table.computed(), count, 0);
+    shape.add_segment(table.computed(), count, std::max(0, count - first_row));
     const int pages = pages_for(table.computed() + count) - table.held();
     shape.fresh_pages += executor.cache.fresh_among(pages);
     if (executor.cost.seconds(shape) + executor.cache.saves_among(pages) * save_seconds <= limit) {
@@ -76,8 +77,11 @@ int chunk_size(const Sequence& sequence, int stop, double seconds, bool must_pro
   const int wanted = std::min(stop, sequence.known() - (executor.rows_left() > 0 ? 0 : 1)) - sequence.computed();
   int most = std::min(wanted, executor.tokens_left());
   if (sequence.job->submission.every_row) most = std::min(most, executor.rows_left());
+  const int first_row = sequence.job->is_scoring() ? sequence.job->prompt_reached - sequence.computed() : most;
+  most = std::min(most, first_row + executor.rows_left());
   const double save_seconds = sequence.model().cost_of(PageOp::Kind::Save).seconds();
-  const int count = tokens_within(executor, sequence.table, most, seconds - slot_seconds(sequence), save_seconds);
+  const int count =
+      tokens_within(executor, sequence.table, most, seconds - slot_seconds(sequence), save_seconds, first_row);
   if (count == wanted) return count;
 
   const int before = executor.shape.tokens;

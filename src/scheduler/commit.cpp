@@ -19,7 +19,7 @@ void check_result(SchedulerState& state, const ModelStep& step, const ModelStepR
                (result.failed || result.work.size() == step.work.size());
   for (std::size_t i = 0; sound && !result.failed && i < step.work.size(); ++i) {
     const int sampled = static_cast<int>(result.work[i].tokens.size());
-    const int rows = state.jobs.at(step.work[i].sequence.request).has_inputs ? 0 : step.work[i].logit_rows;
+    const int rows = state.jobs.at(step.work[i].sequence.request).has_inputs ? 0 : step.work[i].sampled_rows();
     sound = sampled <= rows && (sampled > 0 || rows == 0 || result.work[i].finished);
   }
   if (!sound) fail(Status::Unknown, "a step's result does not match its plan");

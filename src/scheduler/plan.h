@@ -31,10 +31,13 @@ struct Work {
   std::vector<Token> tokens;
   int draft_tokens = 0;
   // 0 while the known tokens go on after this chunk, else 1 + draft_tokens. With Submission::every_row, all tokens.
+  // The scoring rows come on top.
   int logit_rows = 0;
+  int scoring_rows = 0;           // With Submission::scores_prompt: the leading rows, which predict prompt tokens.
   std::span<const PageId> pages;  // Valid until the commit. Empty for an encoder.
   StateSlot state_slot = kNoStateSlot;
 
+  int sampled_rows() const { return logit_rows - scoring_rows; }
   Segment segment() const { return {tokens, first_position, logit_rows, pages, state_slot, draft_tokens}; }
 };
 
@@ -71,7 +74,7 @@ struct Plan {
 };
 
 struct WorkResult {
-  // The accepted guesses and the sample after them, cut where the sequence ends. Empty without logit rows,
+  // The accepted guesses and the sample after them, cut where the sequence ends. Empty without sampled rows,
   // and for one of Submission::inputs.
   std::vector<Token> tokens;
   bool finished = false;  // A sequence that reaches max_tokens or the end of its input finishes without it.

@@ -235,6 +235,7 @@ class Planner {
                 .tokens = {known.begin(), known.end()},
                 .draft_tokens = grant.drafts,
                 .logit_rows = logit_rows(*sequence, grant.tokens, grant.drafts),
+                .scoring_rows = scoring_rows(*sequence, grant.tokens),
                 .pages = sequence->table.pages(),
                 .state_slot = sequence->state.slot().value_or(kNoStateSlot)};
       work.tokens.resize(grant.tokens + grant.drafts);

@@ -9,7 +9,8 @@ namespace tickwise::sched {
 namespace {
 
 int whole_pages(const Sequence& sequence) {
-  return sequence.model().shares_pages && !sequence.job->submission.every_row ? sequence.known() / kPageTokens : 0;
+  const bool needs_rows = sequence.job->submission.every_row || sequence.job->is_scoring();
+  return sequence.model().shares_pages && !needs_rows ? sequence.known() / kPageTokens : 0;
 }
 
 PageKey key_through(const Sequence& sequence, int page) {
@@ -92,7 +93,7 @@ void take_cached(Sequence& sequence, CacheSource source) {
 
 std::optional<CacheMiss> explain_miss(const Sequence& sequence) {
   if (sequence.model().target.is_encoder) return std::nullopt;
-  if (!sequence.model().shares_pages) return CacheMiss{MissReason::Disabled, 0};
+  if (!sequence.model().shares_pages || sequence.job->is_scoring()) return CacheMiss{MissReason::Disabled, 0};
   const PageCache& cache = sequence.model().target.cache;
   const Tokens tokens = sequence.reusable();
   const int at = sequence.computed();

@@ -65,6 +65,8 @@ struct Submission {
   // Ascending lengths of the prompt's prefixes that other prompts are likely to start with. A model with state slots
   // can reuse a prefix only up to where its state was kept.
   std::vector<int> boundaries;
+  // Each token of the prompt but the last gets a row, once and in order. So no prefix is reused.
+  bool scores_prompt = false;
 
   // In place of a prompt: independent texts, none empty, of which only output rows are wanted. Nothing is generated.
   std::vector<std::vector<Token>> inputs;

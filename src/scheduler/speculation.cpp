@@ -98,7 +98,7 @@ int plan_draft_model(Executor& draft, Sequence& stream, int length, double savin
     const int generated = stream.known() - stream.job->prompt_tokens();
     const int to_come = std::min(stream.final_length() - stream.known(), std::max(kExpectedTokens, generated));
     if (draft.cost.bulk_seconds(table.computed(), lag - kOrdinaryLag) > saving * to_come) return 0;
-    count = tokens_within(draft, table, count, seconds, 0);
+    count = tokens_within(draft, table, count, seconds, 0, count);
   }
   const int guesses = count == lag ? length : 0;
   const int end = table.computed() + count + std::max(0, guesses - 1);

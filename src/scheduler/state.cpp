@@ -89,7 +89,13 @@ Model::Model(const ModelSpec& spec, const SchedulerOptions& options, PrefixIndex
 
 int logit_rows(const Sequence& sequence, int tokens, int drafts) {
   if (sequence.job->submission.every_row) return tokens;
-  return tokens == sequence.remaining() ? 1 + drafts : 0;
+  return scoring_rows(sequence, tokens) + (tokens == sequence.remaining() ? 1 + drafts : 0);
+}
+
+int scoring_rows(const Sequence& sequence, int tokens) {
+  const Job& job = *sequence.job;
+  if (!job.is_scoring()) return 0;
+  return std::max(0, std::min(sequence.computed() + tokens, job.prompt_tokens() - 1) - job.prompt_reached);
 }
 
 void set_grant(Sequence& sequence, int tokens, int drafts) {

@@ -37,7 +37,7 @@ struct Sequence {
   Sequence(Job& owner, int index, const PageKey& root);
 
   Tokens tokens() const;
-  // The known tokens but the last, which has to be computed for its logits.
+  // The known tokens but the last, which has to be computed for its logits, and but those that wait for a scoring row.
   Tokens reusable() const;
   int known() const { return static_cast<int>(tokens().size()); }
   int computed() const;
@@ -84,6 +84,8 @@ enum class Turn { Served, AlreadyServed, AwaitsFork, NotAdmitted, NoPages, Batch
 // A request.
 struct Job {
   int prompt_tokens() const { return static_cast<int>(submission.prompt.size()); }
+  // Whether the tokens from prompt_reached on still need scoring rows.
+  bool is_scoring() const { return submission.scores_prompt && prompt_reached < prompt_tokens() - 1; }
   int priority_class() const { return static_cast<int>(submission.priority); }
   // The sequences that a plan has to look at. Those before have finished, and those after are inputs that wait.
   std::span<Sequence> open() { return std::span(sequences).subspan(first_open, end_open - first_open); }
@@ -178,6 +180,7 @@ inline Model& Sequence::model() const {
 }
 
 inline Tokens Sequence::reusable() const {
+  if (job->is_scoring()) return tokens().first(job->prompt_reached);
   return tokens().first(job->submission.every_row ? 0 : known() - 1);
 }
 
@@ -197,6 +200,8 @@ inline int Sequence::final_length() const {
 void set_grant(Sequence& sequence, int tokens, int drafts);
 // The logit rows of a grant.
 int logit_rows(const Sequence& sequence, int tokens, int drafts);
+// The part of them that scores the prompt.
+int scoring_rows(const Sequence& sequence, int tokens);
 
 // The furthest position at which a sequence could go on with the pages and states in `where`.
 int furthest_state(const Sequence& sequence, Where where);

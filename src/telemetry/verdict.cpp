@@ -42,7 +42,8 @@ Cause prefill_cause(const Receipt& receipt, double ms) {
       cause.text += fmt::format(" as the model's state at token {} was not saved", at_token);
       break;
     case MissReason::Disabled:
-      cause.text += " with the cache off (--cache-mode)";
+      cause.text += receipt.cache.mode == CacheMode::Off ? " with the cache off (--cache-mode)"
+                                                         : " as the cache holds no logprobs (echo)";
       break;
   }
   return cause;

@@ -66,6 +66,7 @@ class RandomRun : public testing::TestWithParam<Setting> {
       request.inputs.emplace_back(request.prompt.begin(), request.prompt.begin() + 1 + below(longest));
     }
     request.every_row = sim.chance(0.2);
+    request.scores_prompt = false;
     request.prompt.clear();
     request.choices = 1;
   }
@@ -88,6 +89,7 @@ class RandomRun : public testing::TestWithParam<Setting> {
     request.caller = {.name = std::to_string(below(3)), .cache_group = sim.chance(0.1) ? "other" : ""};
     request.cache_salt = sim.chance(0.1) ? "salt" : "";
     if (sim.chance(0.1)) request.deadline = sim.now + below(50) * 0.1;
+    request.scores_prompt = sim.chance(0.1);
     text = request.prompt;
     if (GetParam().state_and_inputs) vary(request);
     for (int copies = sim.chance(0.2) ? 3 : 1; copies > 0; --copies) sim.submit(request);
@@ -120,7 +122,8 @@ class RandomRun : public testing::TestWithParam<Setting> {
       const Submission& request = client.submission;
       std::size_t tokens = request.prompt.size();
       for (const std::vector<Token>& input : request.inputs) tokens += input.size();
-      EXPECT_LT(client.report->cached_tokens, request.every_row || request.model == kEncoder ? 1 : tokens);
+      const bool reuses = !request.every_row && !request.scores_prompt && request.model != kEncoder;
+      EXPECT_LT(client.report->cached_tokens, reuses ? tokens : 1);
       EXPECT_LE(client.report->restored_tokens, client.report->cached_tokens);
       EXPECT_TRUE(client.report->preemptions > 0 || client.report->recomputed_tokens == 0);
       cached += client.report->cached_tokens;

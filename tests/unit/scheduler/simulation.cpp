@@ -287,9 +287,17 @@ WorkResult Simulation::verify(const Work& work, const std::vector<std::uint64_t>
     return {};
   }
   const int known_end = work.first_position + static_cast<int>(work.tokens.size()) - work.draft_tokens;
-  require(work.logit_rows == (known_end == std::ssize(owner.tokens) ? 1 + work.draft_tokens : 0), "wrong logit rows");
+  require(work.sampled_rows() == (known_end == std::ssize(owner.tokens) ? 1 + work.draft_tokens : 0),
+          "wrong logit rows");
+  // Whichever choice computes them, the prompt's rows come once and in order.
+  int& scored = choice({work.sequence.request, 0}).rows;
+  const int to_score = client.submission.scores_prompt ? static_cast<int>(client.submission.prompt.size()) - 1 : 0;
+  require(work.scoring_rows == 0 || work.first_position + work.segment().first_logit_row() == scored,
+          "a row is skipped");
+  scored += work.scoring_rows;
+  require(scored <= to_score && scored >= std::min(known_end, to_score), "wrong scoring rows");
   WorkResult result;
-  for (std::size_t row = states.size() - work.logit_rows; row < states.size(); ++row) {
+  for (std::size_t row = states.size() - work.sampled_rows(); row < states.size(); ++row) {
     const Token token = sample(states[row], work.sequence.choice);
     result.tokens.push_back(token);
     owner.tokens.push_back(token);
@@ -361,7 +369,7 @@ Plan Simulation::step() {
       totals.drafted_tokens += work.draft_tokens;
       const Client& client = clients.at(work.sequence.request);
       if (!client.report && std::ranges::all_of(client.choices, &Choice::finished)) end(work.sequence.request);
-      if (guess_quality && work.logit_rows > 0) scheduler.offer_draft(work.sequence, guess(work.sequence, 12));
+      if (guess_quality && work.sampled_rows() > 0) scheduler.offer_draft(work.sequence, guess(work.sequence, 12));
     }
   }
   scheduler.audit();

@@ -36,7 +36,7 @@ class Simulation {
     std::vector<Token> tokens;          // The prompt and the output.
     std::vector<std::uint64_t> states;  // What each position's slot must hold.
     std::vector<double> times;          // Of each output token.
-    int rows = 0;                       // Of an input: the end of the positions that have had a row.
+    int rows = 0;                       // The end of the positions that have had a row.
     bool finished = false;
   };
 
