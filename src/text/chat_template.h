@@ -6,10 +6,13 @@
 #include <string_view>
 
 #include "formats/model_files.h"
+#include "text/answer/answer_format.h"
 #include "text/marked_text.h"
 #include "tickwise/chat.h"
 
 namespace tickwise {
+
+struct TemplateTraits;
 
 // The Jinja source that a model's files hold, if any.
 std::optional<std::string> find_chat_template(const ModelFiles& files);
@@ -22,8 +25,14 @@ class ChatTemplate {
   ~ChatTemplate();
 
   // `developer` acts as `system`, and leading system messages merge. One that the template would refuse or drop
-  // becomes part of a user turn. Refusals, also of what the template raises, name the field "messages".
+  // becomes part of a user turn. Tools, calls and results that it has no place for become text.
+  // Refusals name their field, which is "messages" for what the template raises.
   MarkedText render(const Chat& chat) const;
+
+  // `prompt` is what `render` made of the chat.
+  AnswerFormat answer_format(const Chat& chat, const MarkedText& prompt) const;
+
+  const TemplateTraits& traits() const;
 
  private:
   struct State;

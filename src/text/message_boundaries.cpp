@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "text/answer/syntax.h"
+
 namespace tickwise {
 namespace {
 
@@ -14,6 +16,12 @@ struct MessageEnd {
   std::size_t last_byte = 0;  // The end of that text.
 };
 
+// Whether a control token only gives structure to tools, a call or a result, and so ends no message.
+bool is_within_message(std::string_view spelling) {
+  constexpr std::string_view kOthers[] = {"<|tool>", "<tool|>", "[CALL_ID]", "[TOOL_CONTENT]"};
+  return (is_answer_marker(spelling) && spelling != harmony::kEnd) || std::ranges::count(kOthers, spelling) > 0;
+}
+
 // Control tokens are spelled only in the template's own text, so the two can be walked side by side.
 std::vector<MessageEnd> marked_ends(const Tokenizer& tokenizer, const MarkedText& rendered,
                                     std::span<const Token> tokens) {
@@ -24,6 +32,7 @@ std::vector<MessageEnd> marked_ends(const Tokenizer& tokenizer, const MarkedText
   for (int index = 0; index < std::ssize(tokens) && next != rendered.untrusted.end(); ++index) {
     if (!tokenizer.is_control(tokens[index])) continue;
     const std::string_view spelling = tokenizer.bytes(tokens[index]);
+    if (is_within_message(spelling)) continue;
     const auto first = next;
     std::size_t found = 0;
     for (;; at = next++->end) {

@@ -19,7 +19,7 @@ StopMatcher::StopMatcher(std::span<const std::string> stops) {
 }
 
 std::string StopMatcher::push(std::string_view bytes) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char byte : bytes) {
     held_ += byte;
     std::size_t longest_stop = 0;
@@ -28,7 +28,7 @@ std::string StopMatcher::push(std::string_view bytes) {
       if (std::cmp_equal(search.matched, search.stop.size())) longest_stop = std::max(longest_stop, search.stop.size());
     }
     if (longest_stop > 0) {
-      stopped_ = true;
+      found_ = held_.substr(held_.size() - longest_stop);
       held_.resize(held_.size() - longest_stop);
       return finish();
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,7 +19,8 @@ class StopMatcher {
   // Takes the next bytes and returns those that are now known to lie before any stop string.
   // Holds back what may still become one. Returns nothing once stopped.
   std::string push(std::string_view bytes);
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return found_.has_value(); }
+  const std::optional<std::string>& stop_string() const { return found_; }
 
   // What was held back, for a text that ends for another reason.
   std::string finish();
@@ -35,7 +37,7 @@ class StopMatcher {
 
   std::vector<Search> searches_;
   std::string held_;
-  bool stopped_ = false;
+  std::optional<std::string> found_;
 };
 
 }  // namespace tickwise

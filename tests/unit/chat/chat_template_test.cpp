@@ -161,8 +161,8 @@ TEST(ChatTemplate, RefusalsNameTheMessages) {
   EXPECT_THAT(refusal(kEveryRole, {{"user", "a"}, {"im_end", "b"}}), HasSubstr("message 1 has the role 'im_end'"));
   EXPECT_THAT(refusal("\n{{ raise_exception('Alternate!') }}", {{"system", "a"}, {"user", "b"}}),
               HasSubstr("line 2: the template says: Alternate!"));
-  EXPECT_THAT(refusal("{{ messages[0].content }}", {{"user", "a"}, {"tool", "b"}}),
-              HasSubstr("no place for message 1, whose role is tool"));
+  EXPECT_THAT(refusal("{{ messages[0].content }}", {{"user", "a"}, {"assistant", "b"}, {"tool", "c"}}),
+              HasSubstr("no place for message 2, whose role is tool"));
   EXPECT_REFUSED(ChatTemplate("{% if %}", "", ""), "chat template: line 1: expected an expression");
 }
 

@@ -35,12 +35,6 @@ RenderOptions recorded_options() {
   return {.now = std::mktime(&local)};
 }
 
-std::string fnv1a(std::string_view text) {
-  std::uint64_t value = 0xCBF29CE484222325;
-  for (const char byte : text) value = (value ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
-  return fmt::format("{:016x}", value);
-}
-
 TEST(Jinja, SmallTemplatesRenderOrFailAsInJinja2) {
   const json::object recorded = read_json_file(test::fixture("chat/language.json"));
   const Value variables = from_json(recorded.at("variables"), Origin::Request);
@@ -67,7 +61,7 @@ TEST(Jinja, RealTemplatesRenderOrFailAsInJinja2) {
       const json::value& expected = hashes.at(index++);
       try {
         const MarkedText output = parsed.render(from_json(variables, Origin::Request).as_dict(), recorded_options());
-        EXPECT_EQ(fnv1a(output.text), expected.is_null() ? "(an error)" : std::string(expected.as_string()));
+        EXPECT_EQ(test::fnv1a(output.text), expected.is_null() ? "(an error)" : std::string(expected.as_string()));
         EXPECT_THAT(trusted_part(output), testing::Not(testing::HasSubstr("Zürich")));
       } catch (const Error& error) {
         EXPECT_TRUE(expected.is_null()) << error.what();

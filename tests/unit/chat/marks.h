@@ -1,6 +1,10 @@
 #pragma once
 
+#include <fmt/core.h>
+
+#include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "text/marked_text.h"
 
@@ -26,6 +30,13 @@ inline std::string trusted_part(const MarkedText& marked) {
     done = end;
   }
   return trusted + marked.text.substr(done);
+}
+
+// How the fixtures record a prompt.
+inline std::string fnv1a(std::string_view text) {
+  std::uint64_t value = 0xCBF29CE484222325;
+  for (const char byte : text) value = (value ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
+  return fmt::format("{:016x}", value);
 }
 
 }  // namespace tickwise::test

@@ -1,0 +1,114 @@
+#include "text/chat/tool_history.h"
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+#include <map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "text/answer/markers.h"
+#include "text/chat/turns.h"
+
+namespace tickwise {
+namespace {
+
+void append_text(std::string& text, std::string_view separator, std::string_view more) {
+  if (!text.empty() && !more.empty()) text += separator;
+  text += more;
+}
+
+std::string generic_call_text(std::string_view name, std::string_view arguments) {
+  return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>", json::serialize(name),
+                     arguments);
+}
+
+// For each call, the results that answer it. One whose id is unknown goes with the call in its own position.
+std::vector<std::vector<Message>> results_by_call(const std::vector<ToolCall>& calls, std::span<Message> results) {
+  std::multimap<std::string_view, std::size_t> unanswered;
+  for (std::size_t i = 0; i < calls.size(); ++i) unanswered.emplace(calls[i].id, i);
+  std::vector<std::vector<Message>> sorted(calls.size());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    std::size_t call = std::min(i, calls.size() - 1);
+    const auto found = unanswered.lower_bound(results[i].tool_call_id);
+    if (found != unanswered.end() && found->first == results[i].tool_call_id) {
+      call = found->second;
+      unanswered.erase(found);
+    }
+    sorted[call].push_back(std::move(results[i]));
+  }
+  return sorted;
+}
+
+}  // namespace
+
+std::string_view arguments_of(const ToolCall& call) {
+  return without_trailing_spaces(call.arguments).empty() ? "{}" : std::string_view(call.arguments);
+}
+
+void split_parallel_calls(Chat& chat) {
+  std::vector<Message> old = std::exchange(chat.messages, {});
+  for (auto next = old.begin(); next != old.end();) {
+    chat.messages.push_back(std::move(*next++));
+    if (chat.messages.back().tool_calls.size() < 2) continue;
+    std::vector<ToolCall> calls = std::exchange(chat.messages.back().tool_calls, {});
+    const auto end = std::find_if(next, old.end(), [](const Message& message) { return message.role != "tool"; });
+    std::vector<std::vector<Message>> results = results_by_call(calls, std::span(next, end));
+    next = end;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      if (i > 0) chat.messages.push_back({.role = "assistant"});
+      chat.messages.back().tool_calls.push_back(std::move(calls[i]));
+      for (Message& result : results[i]) chat.messages.push_back(std::move(result));
+    }
+  }
+}
+
+void join_remarks_to_results(Chat& chat) {
+  for (Message& message : std::exchange(chat.messages, {})) {
+    const bool is_remark = message.role != "tool" && message.role != "assistant";
+    if (is_remark && !chat.messages.empty() && chat.messages.back().role == "tool") {
+      append_text(chat.messages.back().content, kParagraphBreak, message.content);
+    } else {
+      chat.messages.push_back(std::move(message));
+    }
+  }
+}
+
+void write_history_as_text(Chat& chat) {
+  bool follows_result = false;
+  for (Message& message : std::exchange(chat.messages, {})) {
+    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+      append_text(message.content, "\n", generic_call_text(call.name, arguments_of(call)));
+    }
+    const bool is_result = message.role == "tool";
+    if (is_result) message = {"user", fmt::format("<tool_response>\n{}\n</tool_response>", message.content)};
+    // Many templates insist that the user and the assistant take turns.
+    if ((is_result || follows_result) && message.role == "user" && !chat.messages.empty() &&
+        chat.messages.back().role == "user") {
+      append_text(chat.messages.back().content, "\n", message.content);
+    } else {
+      chat.messages.push_back(std::move(message));
+    }
+    follows_result = is_result;
+  }
+}
+
+void describe_tools_as_text(Chat& chat) {
+  if (chat.tools.empty()) return;
+  std::string text = "You can call these tools. Each has a JSON Schema of its arguments.\n";
+  for (const Tool& tool : std::exchange(chat.tools, {})) {
+    json::object shown{{"name", tool.name}};
+    if (tool.description) shown["description"] = *tool.description;
+    shown["parameters"] = tool.parameters.empty() ? json::object() : parse_json(tool.parameters);
+    text += json::serialize(shown) + "\n";
+  }
+  text += fmt::format(
+      "\nTo call a tool, write:\n{}\nIts result will follow in a tool_response. When you need no tool, answer in "
+      "words.",
+      generic_call_text("tool name", R"({"argument name": "value"})"));
+  const auto first_turn = std::ranges::find_if(
+      chat.messages, [](const Message& message) { return template_role(message.role) != "system"; });
+  chat.messages.insert(first_turn, {"system", std::move(text)});
+}
+
+}  // namespace tickwise
