@@ -15,6 +15,11 @@ void Channel::send(std::vector<OutputToken>& tokens) {
   wake_reader();
 }
 
+void Channel::send_echo(PromptScores scores) {
+  const std::lock_guard lock(mutex_);
+  outputs_.emplace_back(std::move(scores));
+}
+
 void Channel::close(InputValues values, Final final) {
   {
     const std::lock_guard lock(mutex_);

@@ -24,10 +24,19 @@ struct OutputToken {
   std::optional<FinishReason> finish_reason;
 };
 
+// How likely a token of the prompt was.
+struct ScoredPosition {
+  float logprob = 0;
+  std::vector<ScoredToken> top;
+};
+
+// For each token of a prompt but the first. Empty if the request wants no logprobs.
+using PromptScores = std::vector<ScoredPosition>;
+
 // For each input of a batch, its embedding or its logit.
 using InputValues = std::vector<std::vector<float>>;
 
-using ChannelItem = std::variant<OutputToken, InputValues, Final>;
+using ChannelItem = std::variant<OutputToken, PromptScores, InputValues, Final>;
 
 // All that passes between the engine's thread and one request's reader. Either may be gone before the other.
 class Channel {
@@ -39,6 +48,8 @@ class Channel {
 
   // For the engine. Sending never waits: the step that fills the channel may overfill it by its own tokens.
   void send(std::vector<OutputToken>& tokens);
+  // Before any token, and the reader is woken with those.
+  void send_echo(PromptScores scores);
   // `values` is empty unless a batch has succeeded.
   void close(InputValues values, Final final);
   bool full() const { return full_; }

@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "tickwise/token.h"
+#include "tickwise/request.h"
 
 namespace tickwise {
 
