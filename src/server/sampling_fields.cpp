@@ -43,7 +43,23 @@ Sampling parse_sampling(const Fields& body) {
                     .typical_p = body.number("typical_p"),
                     .repetition_penalty = body.number("repetition_penalty"),
                     .presence_penalty = body.number("presence_penalty"),
-                    .frequency_penalty = body.number("frequency_penalty")};
+                    .frequency_penalty = body.number("frequency_penalty"),
+                    .top_n_sigma = body.number("top_n_sigma"),
+                    .dry_multiplier = body.number("dry_multiplier"),
+                    .dry_base = body.number("dry_base"),
+                    .dry_allowed_length = body.integer("dry_allowed_length"),
+                    .dry_penalty_last_n = body.integer("dry_penalty_last_n"),
+                    .xtc_probability = body.number("xtc_probability"),
+                    .xtc_threshold = body.number("xtc_threshold"),
+                    .mirostat = body.integer("mirostat"),
+                    .mirostat_tau = body.number("mirostat_tau"),
+                    .mirostat_eta = body.number("mirostat_eta")};
+  if (const json::value* breakers = body.find("dry_sequence_breakers")) {
+    std::vector<std::string>& strings = sampling.dry_sequence_breakers.emplace();
+    for (const json::value& item : as_array(*breakers, "dry_sequence_breakers")) {
+      strings.emplace_back(as_string(item, "dry_sequence_breakers"));
+    }
+  }
   if (const json::value* bias = body.find("logit_bias")) sampling.logit_bias = parse_logit_bias(*bias);
   if (const json::value* seed = body.find("seed")) sampling.seed = parse_seed(*seed);
   return sampling;

@@ -19,18 +19,32 @@ std::string completion_token(std::string_view bytes) {
   return json_string(escaped);
 }
 
+std::ptrdiff_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+// What an echo's first tokens spell before its text begins, such as BOS.
+std::ptrdiff_t characters_before_text(const Delta& delta) {
+  Utf8Assembler assembler;
+  std::ptrdiff_t count = -count_characters(delta.text);
+  for (const TokenLogprobs& token : delta.logprobs) count += count_characters(assembler.push(token.chosen.bytes));
+  return std::max<std::ptrdiff_t>(count, 0);
+}
+
 class CompletionEncoder final : public ChoiceEncoder {
  public:
-  explicit CompletionEncoder(const AnswerShape& shape) : shape_(shape) {}
+  explicit CompletionEncoder(const AnswerShape& shape)
+      : logprobs_(shape.logprobs), stream_(shape.stream), at_prompt_start_(shape.echo) {}
 
   bool add(const Delta& delta) override {
+    if (at_prompt_start_) characters_ = -characters_before_text(delta);
     text_ += delta.text;
     for (const TokenLogprobs& token : delta.logprobs) add_token(token);
     return held_bytes() > 0;
   }
 
   std::string take() override {
-    const bool has_logprobs = shape_.logprobs && (!shape_.stream || held_bytes() > 0);
+    const bool has_logprobs = logprobs_ && (!stream_ || held_bytes() > 0);
     return fmt::format(R"("text":{},"logprobs":{})", json_string(std::exchange(text_, {})),
                        has_logprobs ? take_logprobs() : "null");
   }
@@ -48,10 +62,14 @@ class CompletionEncoder final : public ChoiceEncoder {
 
   void add_token(const TokenLogprobs& token) {
     append_item(tokens_, completion_token(token.chosen.bytes));
+    append_item(offsets_, std::to_string(std::max<std::ptrdiff_t>(characters_, 0)));
+    characters_ += count_characters(assembler_.push(token.chosen.bytes));
+    if (std::exchange(at_prompt_start_, false)) {  // Nothing predicts this token.
+      append_item(values_, "null");
+      append_item(tops_, "null");
+      return;
+    }
     append_item(values_, fmt::format("{}", finite(token.chosen.logprob)));
-    append_item(offsets_, std::to_string(characters_));
-    characters_ +=
-        std::ranges::count_if(assembler_.push(token.chosen.bytes), [](char byte) { return (byte & 0xC0) != 0x80; });
 
     // The chosen token is always there. Where two tokens read the same, the likelier one keeps the key.
     std::string top;
@@ -66,14 +84,16 @@ class CompletionEncoder final : public ChoiceEncoder {
     append_item(tops_, "{" + top + "}");
   }
 
-  AnswerShape shape_;
+  bool logprobs_;
+  bool stream_;
+  bool at_prompt_start_;
   std::string text_;
   std::string tokens_;
   std::string values_;
   std::string tops_;
   std::string offsets_;
   Utf8Assembler assembler_;
-  std::size_t characters_ = 0;
+  std::ptrdiff_t characters_ = 0;
 };
 
 }  // namespace

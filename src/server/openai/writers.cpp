@@ -38,8 +38,8 @@ std::string data_event(std::string_view data) {
 
 class ChoicesWriter : public AnswerWriter {
  public:
-  ChoicesWriter(const AnswerShape& shape, std::string identity, std::vector<std::unique_ptr<ChoiceEncoder>> encoders)
-      : shape_(shape), identity_(std::move(identity)) {
+  ChoicesWriter(AnswerShape shape, std::string identity, std::vector<std::unique_ptr<ChoiceEncoder>> encoders)
+      : shape_(std::move(shape)), identity_(std::move(identity)) {
     for (auto& encoder : encoders) choices_.push_back({.encoder = std::move(encoder)});
   }
 
@@ -56,6 +56,13 @@ class ChoicesWriter : public AnswerWriter {
 
   std::string envelope(std::string_view choices, std::string_view more_fields) const {
     return fmt::format(R"({{{},"choices":[{}]{}}})", identity_, choices, more_fields);
+  }
+
+  // The members that say how the request went.
+  std::string closing_fields(const Usage& usage, const Receipt& receipt) const {
+    std::string list;
+    for (const auto& timeline : shape_.prompt_timelines) append_item(list, to_json(timeline->receipt()));
+    return truncation_field(usage) + stats_field(receipt) + (list.empty() ? "" : R"(,"prompt_stats":[)" + list + "]");
   }
 
   std::string take_choice(int index) {
@@ -89,7 +96,7 @@ class WholeWriter final : public ChoicesWriter {
   std::string finish(const Usage& usage, const Receipt& receipt) override {
     std::string list;
     for (int index = 0; index < shape_.choices; ++index) append_item(list, take_choice(index));
-    return envelope(list, usage_field(usage) + truncation_field(usage) + stats_field(receipt));
+    return envelope(list, usage_field(usage) + closing_fields(usage, receipt));
   }
 
  private:
@@ -112,7 +119,7 @@ class StreamWriter final : public ChoicesWriter {
   }
 
   std::string finish(const Usage& usage, const Receipt& receipt) override {
-    std::string events = chunk(last_finished_, truncation_field(usage) + stats_field(receipt));
+    std::string events = chunk(last_finished_, closing_fields(usage, receipt));
     if (shape_.include_usage) events += data_event(envelope("", usage_field(usage)));
     return events + data_event("[DONE]");
   }

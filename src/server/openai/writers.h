@@ -16,6 +16,8 @@ struct AnswerShape {
   bool logprobs = false;
   bool stream = false;
   bool include_usage = false;
+  bool echo = false;                                                   // Each choice starts with its prompt.
+  std::vector<std::shared_ptr<telemetry::Timeline>> prompt_timelines;  // Of a batch.
 };
 
 // How one endpoint spells one choice.

@@ -20,7 +20,9 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 ParsedRequest completion(const std::string& fields) {
-  return parse_completion_request(Fields(parse_body("{" + fields + "}")));
+  CompletionRequest parsed = parse_completion_request(Fields(parse_body("{" + fields + "}")));
+  parsed.request.prompt = parsed.prompts.at(0);
+  return {parsed.request};
 }
 
 ParsedRequest chat(const std::string& messages, const std::string& fields = "") {
