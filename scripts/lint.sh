@@ -5,7 +5,7 @@ shopt -s nullglob globstar
 
 cpp=({include,src,tests,bench}/**/*.{h,cpp})
 javascript=(src/**/*.js)
-typed_python=({scripts,bench,tests/oracle}/**/*.py tests/e2e/soak*.py)
+typed_python=({scripts,bench,tests/oracle}/**/*.py tests/e2e/{soak,check_}*.py)
 
 if [[ ${1:-} == --format ]]; then
   clang-format -i "${cpp[@]}" "${javascript[@]}"
