@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <string_view>
 
+#include "text/answer/markers.h"
 #include "text/answer/syntax.h"
 
 namespace tickwise {
 namespace {
-
-constexpr std::string_view kSpaces = " \t\r\n";
 
 // A control token that is the first after some of the request's text.
 struct MessageEnd {
@@ -48,7 +47,20 @@ std::vector<MessageEnd> marked_ends(const Tokenizer& tokenizer, const MarkedText
 }
 
 std::string_view without_leading_spaces(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kSpaces), text.size()));
+  take_spaces(text);
+  return text;
+}
+
+std::string_view trimmed_content(const Message& message) {
+  return without_trailing_spaces(without_leading_spaces(message.content));
+}
+
+// Whether the first question, and not just the tools, lies between two bytes of the prompt.
+bool has_question_between(const Chat& chat, const MarkedText& rendered, std::size_t begin, std::size_t end) {
+  const std::string_view text = without_trailing_spaces(std::string_view(rendered.text).substr(begin, end - begin));
+  if (chat.tools.empty()) return !text.empty();
+  const auto question = std::ranges::find_if_not(chat.messages, is_system);
+  return question != chat.messages.end() && text.ends_with(trimmed_content(*question));
 }
 
 // The byte at which the leading system messages end, or 0. Templates may trim them.
@@ -57,8 +69,7 @@ std::size_t end_of_system_text(const Chat& chat, const MarkedText& rendered) {
   std::string_view rest = std::string_view(rendered.text).substr(rendered.untrusted.front().begin);
   std::size_t end = 0;
   for (const Message& message : chat.messages) {
-    std::string_view content = without_leading_spaces(message.content);
-    content = content.substr(0, content.find_last_not_of(kSpaces) + 1);
+    const std::string_view content = trimmed_content(message);
     rest = without_leading_spaces(rest);
     if (!is_system(message) || !rest.starts_with(content)) break;
     rest.remove_prefix(content.size());
@@ -88,7 +99,7 @@ std::vector<int> find_message_boundaries(const Tokenizer& tokenizer, const Chat&
   std::vector<int> boundaries;
   if (const std::size_t system = end_of_system_text(chat, rendered); system > 0) {
     const auto marked = std::ranges::lower_bound(ends, system, {}, &MessageEnd::last_byte);
-    if (marked == ends.end() || rendered.text.find_first_not_of(kSpaces, system) < marked->last_byte) {
+    if (marked == ends.end() || has_question_between(chat, rendered, system, marked->last_byte)) {
       boundaries.push_back(tokens_before(system, tokenizer, rendered, tokens));
     }
   }

@@ -87,6 +87,16 @@ constexpr CallSyntax kCallSyntaxes[] = {
      .after_name = kHarmonyAfterName},
 };
 
+// A model that was not trained to call closes a list far more surely than it ends its turn after a tag.
+constexpr Opener kGenericOpeners[] = {{"<tool_call>", R"([{"name": ")"}};
+constexpr CallSyntax kGenericSyntax = {.name = "generic",
+                                       .openers = kGenericOpeners,
+                                       .before_name = kJsonName,
+                                       .after_name = kJsonArguments,
+                                       .after_arguments = "}",
+                                       .separator = R"(, {"name": ")",
+                                       .closer = "]</tool_call>"};
+
 constexpr ThinkingSyntax kHarmonyThinking = {"<|channel|>analysis<|message|>", harmony::kEnd, "<|start|>assistant"};
 constexpr ThinkingSyntax kThinkingSyntaxes[] = {
     {"<|channel>thought", "<channel|>", ""},
@@ -109,7 +119,7 @@ std::span<const CallSyntax> call_syntaxes() {
 }
 
 const CallSyntax& generic_call_syntax() {
-  return kCallSyntaxes[0];
+  return kGenericSyntax;
 }
 
 bool is_harmony(const CallSyntax* syntax) {

@@ -18,9 +18,14 @@ void append_text(std::string& text, std::string_view separator, std::string_view
   text += more;
 }
 
-std::string generic_call_text(std::string_view name, std::string_view arguments) {
-  return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>", json::serialize(name),
-                     arguments);
+std::string generic_calls_text(const std::vector<ToolCall>& calls) {
+  std::string list;
+  for (const ToolCall& call : calls) {
+    const json::string_view name = call.name;
+    append_text(list, ", ",
+                fmt::format(R"({{"name": {}, "arguments": {}}})", json::serialize(name), arguments_of(call)));
+  }
+  return calls.empty() ? "" : "<tool_call>[" + list + "]</tool_call>";
 }
 
 // For each call, the results that answer it. One whose id is unknown goes with the call in its own position.
@@ -77,9 +82,7 @@ void join_remarks_to_results(Chat& chat) {
 void write_history_as_text(Chat& chat) {
   bool follows_result = false;
   for (Message& message : std::exchange(chat.messages, {})) {
-    for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
-      append_text(message.content, "\n", generic_call_text(call.name, arguments_of(call)));
-    }
+    append_text(message.content, "\n", generic_calls_text(std::exchange(message.tool_calls, {})));
     const bool is_result = message.role == "tool";
     if (is_result) message = {"user", fmt::format("<tool_response>\n{}\n</tool_response>", message.content)};
     // Many templates insist that the user and the assistant take turns.
@@ -102,10 +105,8 @@ void describe_tools_as_text(Chat& chat) {
     shown["parameters"] = tool.parameters.empty() ? json::object() : parse_json(tool.parameters);
     text += json::serialize(shown) + "\n";
   }
-  text += fmt::format(
-      "\nTo call a tool, write:\n{}\nIts result will follow in a tool_response. When you need no tool, answer in "
-      "words.",
-      generic_call_text("tool name", R"({"argument name": "value"})"));
+  text += "\nWhen you need no tool, answer in words. To call tools, answer with only:\n";
+  text += generic_calls_text({{.name = "tool name", .arguments = R"({"argument name": "value"})"}});
   const auto first_turn = std::ranges::find_if(
       chat.messages, [](const Message& message) { return template_role(message.role) != "system"; });
   chat.messages.insert(first_turn, {"system", std::move(text)});

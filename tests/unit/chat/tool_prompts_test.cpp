@@ -209,7 +209,7 @@ TEST(ToolPrompts, ATemplateWithoutToolsGetsThemAsText) {
   const std::string prompt = chat_template.render(chat).text;
   EXPECT_THAT(prompt, testing::StartsWith("<system>Be brief.\n\nYou can call"));
   EXPECT_THAT(prompt, HasSubstr(R"({"name":"look_up","description":"Finds it.","parameters":{"type":"object",)"));
-  EXPECT_THAT(prompt, EndsWith("<user>Go.<assistant>Yes.\n<tool_call>\n{\"name\": \"look_up\", \"arguments\": {}}\n"
+  EXPECT_THAT(prompt, EndsWith("<user>Go.<assistant>Yes.\n<tool_call>[{\"name\": \"look_up\", \"arguments\": {}}]"
                                "</tool_call><user><tool_response>\n1\n</tool_response>\n<tool_response>\n2\n"
                                "</tool_response>\nAnd?"));
 }

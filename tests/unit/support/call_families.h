@@ -29,7 +29,7 @@ inline constexpr CallFamily kCallFamilies[] = {
     {"Ministral", "mistralai-Ministral-3-14B-Reasoning-2512.jinja", "mistral"},
     {"Gemma4", "google-gemma-4-31B-it.jinja", "gemma4"},
     {"GptOss", "openai-gpt-oss-120b.jinja", "harmony", false},
-    {"Generic", "google-gemma-2-2b-it.jinja", "hermes"},
+    {"Generic", "google-gemma-2-2b-it.jinja", "generic"},
 };
 
 inline void PrintTo(const CallFamily& family, std::ostream* stream) {  // NOLINT(readability-identifier-naming)
