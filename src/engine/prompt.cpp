@@ -45,15 +45,26 @@ Encoded encode_within(const ModelText& text, const Prompt& prompt, std::optional
   if (timeline != nullptr && raw == nullptr) timeline->enter(Phase::Template);
   Encoded encoded{.text = raw ? MarkedText{.text = raw->text} : text.render(std::get<Chat>(prompt))};
   if (timeline != nullptr) timeline->enter(Phase::Tokenize);
-  const std::size_t least = divide_up(encoded.text.text.size(), tokenizer.max_token_bytes());
+  const Infill* infill = has_suffix(prompt) ? &text.infill() : nullptr;
+  const std::size_t bytes = encoded.text.text.size() + (infill != nullptr ? raw->suffix->size() : 0);
+  const std::size_t least = divide_up(bytes, tokenizer.max_token_bytes());
   if (context && std::cmp_greater(least, *context)) refuse_length(prompt, *context, fmt::format("at least {}", least));
-  encoded.lease = lease_for_text(text, encoded.text.text.size(), prompt_field(prompt));
+  encoded.lease = lease_for_text(text, bytes, prompt_field(prompt));
+  if (infill != nullptr) {
+    encoded.tokens = infill->encode(raw->text, *raw->suffix, raw->add_special_tokens);
+    return encoded;
+  }
   // A template writes its own BOS where the model wants one.
   encoded.tokens = tokenizer.encode(encoded.text, raw != nullptr && raw->add_special_tokens);
   return encoded;
 }
 
 }  // namespace
+
+bool has_suffix(const Prompt& prompt) {
+  const auto* raw = std::get_if<Text>(&prompt);
+  return raw != nullptr && raw->suffix.has_value();
+}
 
 void require_known_tokens(const Tokenizer& tokenizer, std::span<const Token> tokens, std::string_view field) {
   for (const Token token : tokens) {
@@ -91,13 +102,19 @@ FittedPrompt fit_prompt(const ServedModel& model, const Request& request) {
   const auto* chat = std::get_if<Chat>(&request.prompt);
   if (const Truncation truncation(context, request.max_tokens); request.truncate && !truncation.fits(tokens)) {
     if (chat != nullptr) rendered = text.render(truncation.of_chat(text, *chat));
-    tokens = chat ? text.tokenizer().encode(rendered, false) : truncation.of_tokens(text.tokenizer(), tokens);
+    if (has_suffix(request.prompt)) {
+      tokens = text.infill().shortened(tokens, truncation.limit());
+    } else {
+      tokens = chat ? text.tokenizer().encode(rendered, false) : truncation.of_tokens(text.tokenizer(), tokens);
+    }
   }
-  if (std::ssize(tokens) >= context) refuse_length(request.prompt, context, std::to_string(whole));
+  const int for_answer = request.max_tokens == 0 ? 0 : 1;
+  if (std::ssize(tokens) + for_answer > context) refuse_length(request.prompt, context, std::to_string(whole));
   FittedPrompt fitted{.dropped = static_cast<int>(whole - tokens.size())};
   if (chat != nullptr && model.info.state_slots > 0) {
     fitted.boundaries = find_message_boundaries(text.tokenizer(), *chat, rendered, tokens);
   }
+  if (chat != nullptr) fitted.format = text.answer_format(*chat, rendered);
   fitted.tokens = std::move(tokens);
   return fitted;
 }

@@ -9,6 +9,8 @@
 
 namespace tickwise {
 
+bool has_suffix(const Prompt& prompt);
+
 void require_known_tokens(const Tokenizer& tokenizer, std::span<const Token> tokens, std::string_view field);
 
 // Waits for the memory to tokenise so many bytes of text. Refuses more than there can ever be.
@@ -24,9 +26,10 @@ struct FittedPrompt {
   std::vector<Token> tokens;
   int dropped = 0;
   std::vector<int> boundaries;  // Of a chat's messages, for a model with state slots.
+  AnswerFormat format;
 };
 
-// The request's prompt, which leaves at least one token of the context for the answer.
+// The request's prompt, which leaves at least one token of the context for the answer, if it wants one.
 // One that does not is truncated if the request allows it, and else refused.
 FittedPrompt fit_prompt(const ServedModel& model, const Request& request);
 

@@ -9,7 +9,9 @@
 
 #include "base/log.h"
 #include "engine/answer_text.h"
+#include "engine/echo.h"
 #include "telemetry/timeline.h"
+#include "text/answer/call_ids.h"
 
 namespace tickwise {
 namespace {
@@ -77,6 +79,8 @@ class Reader final : public Generation {
         } else {
           add_delta(token->choice, *token);
         }
+      } else if (const auto* scores = std::get_if<PromptScores>(&*output)) {
+        events_.emplace_back(make_echo(*request_, *scores));
       } else if (auto* values = std::get_if<InputValues>(&*output)) {
         events_.push_back(answer_of(*request_->batch, std::move(*values)));
       } else {
@@ -99,20 +103,35 @@ class Reader final : public Generation {
     }
   }
 
+  // A finish reason ends the choice.
+  Delta delta_of(int choice, AnswerPiece piece, std::optional<FinishReason> reason) {
+    Delta delta{.choice = choice, .finish_reason = reason};
+    if (reason) {
+      AnswerText& answer = answers_[choice].value();
+      answer.finish(piece);
+      delta.stop_string = answer.stop_string();
+      // A stop string may have been among what was held back.
+      if (reason == FinishReason::Length && answer.stopped()) delta.finish_reason = FinishReason::Stop;
+      if (reason == FinishReason::Stop && answer.ends_with_whole_call()) delta.finish_reason = FinishReason::ToolCalls;
+      reasoning_tokens_ += answer.reasoning_tokens();
+      answers_[choice].reset();
+    }
+    delta.reasoning = std::move(piece.reasoning);
+    delta.text = std::move(piece.text);
+    delta.tool_calls = std::move(piece.calls);
+    for (ToolCallDelta& call : delta.tool_calls) {
+      if (!call.name.empty()) call.id = new_call_id(request_->format.short_ids);
+    }
+    return delta;
+  }
+
   void add_delta(int choice, const OutputToken& token) {
     const Clock::time_point start = Clock::now();
-    std::optional<AnswerText>& answer = answers_[choice];
-    Delta delta{.choice = choice,
-                .text = answer->push(token.chosen.token),
-                .tokens = {token.chosen.token},
-                .finish_reason = token.finish_reason};
+    Delta delta = delta_of(choice, answers_[choice].value().push(token.chosen.token), token.finish_reason);
+    delta.tokens = {token.chosen.token};
     if (request_->logprobs) {
       TokenLogprobs& logprobs = delta.logprobs.emplace_back(TokenLogprobs{.chosen = spelled(token.chosen)});
       for (const ScoredToken& alternative : token.top) logprobs.top.push_back(spelled(alternative));
-    }
-    if (token.finish_reason) {
-      delta.text += answer->finish();
-      answer.reset();
     }
     timeline().add_detokenize(seconds_since(start));
     events_.emplace_back(std::move(delta));
@@ -128,15 +147,23 @@ class Reader final : public Generation {
       for (int choice = 0; choice < request_->n; ++choice) {
         for (const OutputToken& token : candidates_[choice]) add_delta(choice, token);
       }
+      for (const std::vector<OutputToken>& tokens : std::span(candidates_).subspan(request_->n)) {
+        AnswerText unreturned(*request_);
+        for (const OutputToken& token : tokens) unreturned.push(token.chosen.token);
+        reasoning_tokens_ += unreturned.reasoning_tokens();
+      }
       candidates_.clear();
     }
     const bool cancelled = final.error && final.error->status() == Status::Cancelled;
+    // Without an error, a choice is left only when the request wanted no token.
+    const FinishReason reason = cancelled     ? FinishReason::Cancelled
+                                : final.error ? FinishReason::Error
+                                              : FinishReason::Length;
     for (int choice = 0; choice < request_->n; ++choice) {
       if (!answers_[choice]) continue;
-      events_.emplace_back(Delta{.choice = choice,
-                                 .text = answers_[choice]->finish(),
-                                 .finish_reason = cancelled ? FinishReason::Cancelled : FinishReason::Error});
+      events_.emplace_back(delta_of(choice, {}, reason));
     }
+    final.usage.reasoning_tokens = reasoning_tokens_;
     events_.emplace_back(std::move(final));
     ended_ = true;
   }
@@ -146,6 +173,7 @@ class Reader final : public Generation {
   std::vector<std::optional<AnswerText>> answers_;    // Of the choices that have not finished.
   std::vector<std::vector<OutputToken>> candidates_;  // With best_of, every choice is held until the end.
   std::deque<Event> events_;
+  int reasoning_tokens_ = 0;
   bool ended_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "engine/truncation.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/memory.h"
 #include "text/input_encoding.h"
@@ -11,6 +12,25 @@ namespace {
 
 // About what a template puts around a message. It also covers the tokens that form anew at a cut.
 constexpr std::size_t kMessageOverhead = 8;
+
+bool is_user(const Message& message) {
+  return message.role == "user";
+}
+
+// At a user's turn, or where the assistant goes on after the results of its calls.
+bool may_resume_at(const std::vector<Message>& messages, std::size_t index) {
+  if (is_user(messages[index])) return index + 1 == messages.size() || messages[index + 1].role != "tool";
+  return index > 0 && messages[index].role == "assistant" && messages[index - 1].role == "tool";
+}
+
+// Reasoning is left out, as templates leave out most of it.
+std::size_t estimate_tokens(const Tokenizer& tokenizer, const Message& message) {
+  std::size_t tokens = encode_plain(tokenizer, message.content).size() + kMessageOverhead;
+  for (const ToolCall& call : message.tool_calls) {
+    tokens += encode_plain(tokenizer, call.arguments).size() + kMessageOverhead;
+  }
+  return tokens;
+}
 
 }  // namespace
 
@@ -32,24 +52,28 @@ std::vector<Token> Truncation::of_tokens(const Tokenizer& tokenizer, std::span<c
   return kept;
 }
 
-// The messages at which the shortened chat may resume: the first user turn past each step, and the last user turn.
-// All but the last depend only on the messages before them.
+// The messages at which the shortened chat may resume: the first turn or round past each step, the last user turn and
+// the last round. All but those two depend only on the messages before them. None parts a call from its results.
 std::vector<std::size_t> Truncation::cuts(const Tokenizer& tokenizer, const Chat& chat, std::size_t first_turn) const {
   std::vector<std::size_t> cuts;
   std::size_t last_turn = first_turn;
+  std::size_t last_cut = first_turn;
   std::size_t dropped = 0;
   std::size_t next_step = step_;
   for (std::size_t index = first_turn; index < chat.messages.size(); ++index) {
-    if (chat.messages[index].role == "user") {
-      last_turn = index;
+    if (may_resume_at(chat.messages, index)) {
+      last_cut = index;
+      if (is_user(chat.messages[index])) last_turn = index;
       if (dropped >= next_step) {
         cuts.push_back(index);
         next_step = round_up(dropped + 1, step_);
       }
     }
-    dropped += encode_plain(tokenizer, chat.messages[index].content).size() + kMessageOverhead;
+    dropped += estimate_tokens(tokenizer, chat.messages[index]);
   }
-  if (cuts.empty() || cuts.back() != last_turn) cuts.push_back(last_turn);
+  cuts.insert(cuts.end(), {last_turn, last_cut});
+  std::ranges::sort(cuts);
+  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
   return cuts;
 }
 
@@ -57,9 +81,17 @@ Chat Truncation::of_chat(const ModelText& text, const Chat& chat) const {
   const Tokenizer& tokenizer = text.tokenizer();
   const auto turns = std::ranges::find_if_not(chat.messages, is_system);
   const std::size_t first_turn = turns - chat.messages.begin();
+  Chat head = chat;
+  head.messages.resize(first_turn);
   const auto resumed_at = [&](std::size_t cut) {
-    Chat shorter{.messages = {chat.messages.begin(), turns}, .add_generation_prompt = chat.add_generation_prompt};
-    shorter.messages.insert(shorter.messages.end(), chat.messages.begin() + cut, chat.messages.end());
+    Chat shorter = head;
+    const auto rest = chat.messages.begin() + cut;
+    if (rest != chat.messages.end() && !is_user(*rest)) {
+      // A round of calls keeps the question that it works on.
+      const auto question = std::find_if(std::reverse_iterator(rest), chat.messages.rend(), is_user);
+      if (question != chat.messages.rend()) shorter.messages.push_back(*question);
+    }
+    shorter.messages.insert(shorter.messages.end(), rest, chat.messages.end());
     return shorter;
   };
   const auto encode = [&](const Chat& shorter) { return tokenizer.encode(text.render(shorter), false); };

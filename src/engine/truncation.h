@@ -14,12 +14,14 @@ class Truncation {
  public:
   Truncation(int context, std::optional<int> max_tokens);
 
+  std::size_t limit() const { return limit_; }
   bool fits(std::span<const Token> tokens) const { return tokens.size() <= limit_; }
 
   // Drops the oldest of tokens that do not fit, except a leading control token such as BOS.
   std::vector<Token> of_tokens(const Tokenizer& tokenizer, std::span<const Token> tokens) const;
 
-  // Drops the oldest turns after the system prompt, and then the start of the last turn's longest message.
+  // Drops the oldest turns after the system prompt, then the last turn's oldest calls with their results, and then
+  // the start of the longest message that is left.
   // The result may still not fit, when the system prompt is too long.
   Chat of_chat(const ModelText& text, const Chat& chat) const;
 

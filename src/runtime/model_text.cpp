@@ -9,7 +9,7 @@
 namespace tickwise {
 namespace {
 
-// Where the two formats keep a default. GGUF has no key for typical_p.
+// Where the two formats keep a default. An empty key is one that the format lacks.
 struct SamplingKey {
   std::optional<float> Sampling::*setting;
   std::string_view generation_config;
@@ -22,6 +22,10 @@ constexpr SamplingKey kSamplingKeys[] = {
     {&Sampling::min_p, "min_p", "general.sampling.min_p"},
     {&Sampling::typical_p, "typical_p", {}},
     {&Sampling::repetition_penalty, "repetition_penalty", "general.sampling.penalty_repeat"},
+    {&Sampling::xtc_probability, {}, "general.sampling.xtc_probability"},
+    {&Sampling::xtc_threshold, {}, "general.sampling.xtc_threshold"},
+    {&Sampling::mirostat_tau, {}, "general.sampling.mirostat_tau"},
+    {&Sampling::mirostat_eta, {}, "general.sampling.mirostat_eta"},
 };
 
 std::optional<float> number_at(const json::object& object, std::string_view key) {
@@ -38,6 +42,7 @@ Sampling sampling_from(const json::object& object, ModelFormat format) {
   }
   const std::optional<float> top_k = number_at(object, gguf ? "general.sampling.top_k" : "top_k");
   if (top_k > 0) sampling.top_k = static_cast<int>(*top_k);
+  if (gguf && number_at(object, "general.sampling.mirostat") == 2.0F) sampling.mirostat = 2;
   if (const json::value* sample = object.if_contains("do_sample"); sample && *sample == false) sampling.temperature = 0;
   return sampling;
 }
@@ -62,6 +67,7 @@ Sampling own_sampling_defaults(const ModelFiles& files, int vocabulary) {
 
 ModelText::ModelText(const ModelFiles& files, const ModelOptions& options, std::shared_ptr<TextMemory> memory)
     : tokenizer_(load_tokenizer(files)), memory_(std::move(memory)) {
+  infill_ = Infill::find(files.metadata, *tokenizer_);
   validate_sampling(options.sampling, tokenizer_->size());
   sampling_defaults_ = with_defaults(options.sampling, own_sampling_defaults(files, tokenizer_->size()));
 
@@ -79,6 +85,15 @@ ModelText::ModelText(const ModelFiles& files, const ModelOptions& options, std::
 MarkedText ModelText::render(const Chat& chat) const {
   if (!chat_template_) refuse_field("messages", "{}; give one with --chat-template", template_fault_);
   return chat_template_->render(chat);
+}
+
+AnswerFormat ModelText::answer_format(const Chat& chat, const MarkedText& prompt) const {
+  return chat_template_.value().answer_format(chat, prompt);
+}
+
+const Infill& ModelText::infill() const {
+  if (!infill_) refuse_field("suffix", "this model has no tokens for filling in the middle, such as <|fim_prefix|>");
+  return *infill_;
 }
 
 void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft) {

@@ -7,6 +7,7 @@
 #include "formats/model_files.h"
 #include "runtime/text_memory.h"
 #include "text/chat_template.h"
+#include "text/infill.h"
 #include "text/tokenizer.h"
 #include "tickwise/options.h"
 
@@ -27,10 +28,15 @@ class ModelText {
 
   // Refuses when the model has no template that works.
   MarkedText render(const Chat& chat) const;
+  // `prompt` is what `render` made of the chat.
+  AnswerFormat answer_format(const Chat& chat, const MarkedText& prompt) const;
+  // Refuses when the model cannot fill in the middle.
+  const Infill& infill() const;
 
  private:
   std::unique_ptr<const Tokenizer> tokenizer_;
   std::shared_ptr<TextMemory> memory_;
+  std::optional<Infill> infill_;
   Sampling sampling_defaults_;
   std::optional<ChatTemplate> chat_template_;
   std::string template_fault_ = "the model has no chat template";

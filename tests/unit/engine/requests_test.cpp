@@ -176,8 +176,10 @@ std::vector<std::string> pieces(const std::shared_ptr<const ModelText>& text, co
   const PreparedRequest request = prepare_request({.prompt = prompt}, {.info = {.max_context = 100}, .text = text});
   AnswerText assembler(request);
   std::vector<std::string> pieces;
-  for (const Token token : encode_prompt(*text, Text{answer, false})) pieces.push_back(assembler.push(token));
-  pieces.push_back(assembler.finish());
+  for (const Token token : encode_prompt(*text, Text{answer, false})) pieces.push_back(assembler.push(token).text);
+  AnswerPiece rest;
+  assembler.finish(rest);
+  pieces.push_back(rest.text);
   std::erase(pieces, "");
   return pieces;
 }
