@@ -13,12 +13,12 @@ function(tickwise_folder folder)
   target_link_libraries(${target} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
 endfunction()
 
-# Compiles a folder of text files into a target, for src/server/dashboard/embedded_files.h.
-function(tickwise_embed_files target folder)
+# Compiles a folder of text files into a target, for src/server/embedded_files.h.
+function(tickwise_embed_files target function folder)
   set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
-  set(output ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
   add_custom_command(OUTPUT ${output} DEPENDS ${files} ${script} VERBATIM
-                     COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DOUTPUT=${output} -P ${script})
+                     COMMAND ${CMAKE_COMMAND} -DFUNCTION=${function} -DFOLDER=${folder} -DOUTPUT=${output} -P ${script})
   target_sources(${target} PRIVATE ${output})
 endfunction()

@@ -7,8 +7,9 @@
 
 namespace tickwise::server {
 
-void refuse_unsupported(const std::string& field, std::string_view what) {
-  throw Error(Status::InvalidArgument, fmt::format("{}: {} is not supported", field, what), field,
+void refuse_unsupported(const std::string& field, std::string_view what, std::string_view remedy) {
+  throw Error(Status::InvalidArgument,
+              fmt::format("{}: {} is not supported{}{}", field, what, remedy.empty() ? "" : "; ", remedy), field,
               "unsupported_parameter");
 }
 
@@ -23,11 +24,9 @@ void refuse_any_of(std::span<const Unsupported> unsupported, const Fields& field
   }
 }
 
-Priority parse_priority(std::string_view name) {
-  if (name == "high") return Priority::High;
-  if (name == "normal") return Priority::Normal;
-  if (name != "low") refuse_field("priority", "must be high, normal or low, not {}", quote(name));
-  return Priority::Low;
+Priority parse_priority(const Fields& body) {
+  const std::string_view name = body.keyword("priority", {"high", "normal", "low"}).value_or("normal");
+  return name == "high" ? Priority::High : name == "low" ? Priority::Low : Priority::Normal;
 }
 
 }  // namespace tickwise::server

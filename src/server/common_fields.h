@@ -17,16 +17,16 @@ struct Unsupported {
   std::array<std::string_view, 2> neutral;
 };
 
-[[noreturn]] void refuse_unsupported(const std::string& field, std::string_view what);
+[[noreturn]] void refuse_unsupported(const std::string& field, std::string_view what, std::string_view remedy = {});
 void refuse_any_of(std::span<const Unsupported> unsupported, const Fields& fields);
 
-Priority parse_priority(std::string_view name);
+Priority parse_priority(const Fields& body);
 
 // Into a Request or a BatchRequest.
 template <class AnyRequest>
 void parse_common_fields(const Fields& body, AnyRequest& request) {
   request.model = body.string("model").value_or("");
-  request.priority = parse_priority(body.string("priority").value_or("normal"));
+  request.priority = parse_priority(body);
   if (const auto seconds = body.number("timeout")) request.timeout = std::chrono::duration<double>(*seconds);
   request.truncate = body.boolean("truncate").value_or(false);
   request.cache_salt = body.string("cache_salt").value_or("");

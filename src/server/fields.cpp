@@ -86,6 +86,16 @@ json::value parse_body(std::string_view body) {
   return value;
 }
 
+std::string spell_json(const json::value& value) {
+  std::string text;
+  append_json(text, value);
+  return text;
+}
+
+bool is_one_of(std::string_view word, Keywords keywords) {
+  return std::ranges::find(keywords, word) != keywords.end();
+}
+
 Fields::Fields(const json::value& object, std::string path)
     : object_(&as_object(object, path)), path_(std::move(path)) {}
 
@@ -140,6 +150,21 @@ std::optional<Fields> Fields::object(std::string_view name) const {
   return Fields(*value, path_of(name));
 }
 
+std::optional<std::string_view> Fields::keyword(std::string_view name, Keywords keywords) const {
+  if (find(name) == nullptr) return std::nullopt;
+  return required_keyword(name, keywords);
+}
+
+std::string_view Fields::required_keyword(std::string_view name, Keywords keywords) const {
+  const std::string_view word = required_string(name);
+  if (is_one_of(word, keywords)) return word;
+  std::string list;
+  for (const std::string_view& keyword : keywords) {
+    list.append(list.empty() ? "" : &keyword + 1 == keywords.end() ? " or " : ", ").append(keyword);
+  }
+  refuse_field(path_of(name), "must be {}, not {}", list, quote(word));
+}
+
 std::string_view Fields::required_string(std::string_view name) const {
   return as_string(require(name), path_of(name));
 }
@@ -149,12 +174,7 @@ Fields Fields::required_object(std::string_view name) const {
 }
 
 std::string Fields::object_text(std::string_view name) const {
-  std::string text;
-  if (const json::value* value = find(name)) {
-    as_object(*value, path_of(name));
-    append_json(text, *value);
-  }
-  return text;
+  return object(name) ? spell_json(require(name)) : "";
 }
 
 std::span<const json::value> Fields::items(std::string_view name) const {

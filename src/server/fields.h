@@ -1,5 +1,6 @@
 #pragma once
 
+#include <initializer_list>
 #include <limits>
 #include <optional>
 #include <span>
@@ -14,6 +15,12 @@ namespace tickwise::server {
 
 // A request's body, which must be a JSON object in UTF-8.
 json::value parse_body(std::string_view body);
+
+// JSON text with the keys in their order, and whole floats still floats.
+std::string spell_json(const json::value& value);
+
+using Keywords = std::initializer_list<std::string_view>;
+bool is_one_of(std::string_view word, Keywords keywords);
 
 // Typed access to a JSON object of a request. A null field counts as absent, and every refusal names the field.
 // It refers to the value, as do the views that it returns.
@@ -36,10 +43,14 @@ class Fields {
   std::optional<std::string_view> string(std::string_view name) const;
   std::optional<Fields> object(std::string_view name) const;
 
+  // A string that must be one of these.
+  std::optional<std::string_view> keyword(std::string_view name, Keywords keywords) const;
+
+  std::string_view required_keyword(std::string_view name, Keywords keywords) const;
   std::string_view required_string(std::string_view name) const;
   Fields required_object(std::string_view name) const;
 
-  // An object as JSON text, with its keys in order and whole floats still floats. Empty if it is absent.
+  // An object, as spell_json() writes it. Empty if it is absent.
   std::string object_text(std::string_view name) const;
 
   // Calls `visit` with each object of an array. An absent one has none.

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/units.h"
+#include "server/embedded_files.h"
 #include "server/openai/chat_request.h"
 #include "server/responses.h"
 #include "server/route.h"
@@ -18,35 +18,28 @@ Reply health(const Call& call) {
   return json_response(R"({"status":"ok"})");
 }
 
+Reply openapi(const Call& /*call*/) {
+  return json_response(std::string(openapi_files().front().content));
+}
+
 std::string model_of(const Call& call, const Fields& body) {
   return call.model(body.string("model").value_or(""), Task::Generate);
 }
 
-// No context bounds this work, and one long word takes about 50 times its size in memory.
-void check_text_size(std::size_t bytes, std::string_view field) {
-  constexpr std::size_t kMaxBytes = 4 << 20;
-  if (bytes > kMaxBytes) refuse_field(field, "exceeds the limit of {} for /tokenize", format_size(kMaxBytes));
-}
-
-Prompt prompt_to_tokenize(const Fields& body) {
+std::vector<Token> tokens_of(const Call& call, const Fields& body) {
   if (body.find("messages") != nullptr) {
-    Chat chat = openai::parse_chat(body);
-    std::size_t bytes = 0;
-    for (const Message& message : chat.messages) bytes += message.name.size() + message.content.size();
-    check_text_size(bytes, "messages");
-    return chat;
+    return call.tokenize(body, openai::parse_chat(body, call.options.media), "messages");
   }
-  auto text = body.string("prompt");
-  if (!text) text = body.string("content");
+  const std::string_view field = body.find("prompt") != nullptr ? "prompt" : "content";
+  const auto text = body.string(field);
   if (!text) refuse_field("prompt", "is required, unless content or messages is given");
-  check_text_size(text->size(), body.find("prompt") != nullptr ? "prompt" : "content");
-  return Text{std::string(*text), body.boolean("add_special_tokens").value_or(true)};
+  return call.tokenize(body, Text{std::string(*text), body.boolean("add_special_tokens").value_or(true)}, field);
 }
 
 Reply tokenize(const Call& call) {
   const json::value value = parse_body(call.body);
   const Fields body(value);
-  const std::vector<Token> tokens = call.engine->tokenize(model_of(call, body), prompt_to_tokenize(body));
+  const std::vector<Token> tokens = tokens_of(call, body);
   return json_response(fmt::format(R"({{"tokens":[{}],"count":{}}})", fmt::join(tokens, ","), tokens.size()));
 }
 
@@ -62,7 +55,8 @@ Reply detokenize(const Call& call) {
 Reply apply_template(const Call& call) {
   const json::value value = parse_body(call.body);
   const Fields body(value);
-  const std::string prompt = call.engine->apply_template(model_of(call, body), openai::parse_chat(body));
+  const std::string prompt =
+      call.engine->apply_template(model_of(call, body), openai::parse_chat(body, call.options.media));
   return json_response(fmt::format(R"({{"prompt":{}}})", json_string(prompt)));
 }
 
@@ -77,6 +71,7 @@ Reply set_loaded(const Call& call, bool loaded) {
 
 constexpr auto kNativeRoutes = std::to_array<Route>({
     {"GET", "/health", Access::Public, health, Pace::Instant},
+    {"GET", "/openapi.json", Access::Public, openapi, Pace::Instant},
     {"POST", "/tokenize", Access::Metered, tokenize},
     {"POST", "/detokenize", Access::Metered, detokenize},
     {"POST", "/apply-template", Access::Metered, apply_template},

@@ -4,8 +4,26 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/units.h"
 
 namespace tickwise::server {
+namespace {
+
+std::size_t text_bytes(const Prompt& prompt) {
+  if (const auto* text = std::get_if<Text>(&prompt)) return text->text.size();
+  const Chat& chat = std::get<Chat>(prompt);
+  std::size_t bytes = chat.template_arguments.size();
+  for (const Tool& tool : chat.tools) {
+    bytes += tool.name.size() + (tool.description ? tool.description->size() : 0) + tool.parameters.size();
+  }
+  for (const Message& message : chat.messages) {
+    bytes += message.name.size() + message.content.size() + message.reasoning.size() + message.tool_call_id.size();
+    for (const ToolCall& call : message.tool_calls) bytes += call.id.size() + call.name.size() + call.arguments.size();
+  }
+  return bytes;
+}
+
+}  // namespace
 
 std::string Call::model(std::string_view requested) const {
   if (!key.models) return engine->resolve(requested);
@@ -30,6 +48,24 @@ std::string Call::model(std::string_view requested, Task task) const {
 std::unique_ptr<http::Answer> Call::generate(Request request, std::unique_ptr<AnswerWriter> writer) const {
   timeline->set_stream(writer->streams());
   return answer_with(engine->submit(std::move(request)), std::move(writer), timeline, wake);
+}
+
+std::vector<Token> Call::tokenize(const Fields& fields, const Prompt& prompt, std::string_view field) const {
+  // No context bounds this work, and one long word takes about 50 times its size in memory.
+  constexpr std::size_t kMaxBytes = 4 << 20;
+  if (text_bytes(prompt) > kMaxBytes) {
+    refuse_field(field, "exceeds the limit of {} for text that is only tokenized", format_size(kMaxBytes));
+  }
+  return engine->tokenize(model(fields.string("model").value_or(""), Task::Generate), prompt);
+}
+
+std::vector<const Route*> all_routes() {
+  std::vector<const Route*> routes;
+  for (const auto table :
+       {native_routes(), telemetry_routes(), openai::routes(), anthropic::routes(), rerank_routes()}) {
+    for (const Route& route : table) routes.push_back(&route);
+  }
+  return routes;
 }
 
 void refuse_unknown_model(std::string_view name) {

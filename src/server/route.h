@@ -6,8 +6,10 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "server/api_keys.h"
+#include "server/chat_fields.h"
 #include "server/generation_answer.h"
 #include "server/http/handler.h"
 #include "telemetry/telemetry.h"
@@ -19,6 +21,7 @@ namespace tickwise::server {
 // The server's options that routes read.
 struct RouteOptions {
   bool embed_token_ids = false;
+  Media media = Media::Refuse;
 };
 
 // A request that has passed the access checks.
@@ -48,6 +51,9 @@ struct Call {
 
   // Submits a request that has been addressed, and answers with its events.
   std::unique_ptr<http::Answer> generate(Request request, std::unique_ptr<AnswerWriter> writer) const;
+
+  // With the model that `fields` names. Refuses a prompt that is too large in the name of `field`.
+  std::vector<Token> tokenize(const Fields& fields, const Prompt& prompt, std::string_view field) const;
 };
 
 [[noreturn]] void refuse_unknown_model(std::string_view name);
@@ -77,6 +83,8 @@ struct Route {
   std::optional<RequestType> type = std::nullopt;  // With one, each request has a receipt, even if it is refused.
 };
 
+std::vector<const Route*> all_routes();
+
 std::span<const Route> native_routes();
 std::span<const Route> telemetry_routes();
 std::span<const Route> rerank_routes();
@@ -89,5 +97,14 @@ std::span<const Route> routes();
 std::optional<RequestType> type_of_known_path(std::string_view path);
 
 }  // namespace openai
+
+namespace anthropic {
+
+std::span<const Route> routes();
+
+// Whether a path belongs to Anthropic's API, with a route here or not.
+bool owns_path(std::string_view path);
+
+}  // namespace anthropic
 
 }  // namespace tickwise::server

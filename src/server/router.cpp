@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "server/anthropic/writer.h"
 #include "server/dashboard/dashboard.h"
 #include "server/responses.h"
 
@@ -32,6 +33,21 @@ std::string_view bearer_token(const http::RequestHead& head) {
   return value.substr(std::min(value.find_first_not_of(' ', kScheme.size()), value.size()));
 }
 
+std::string_view key_header(const http::RequestHead& head) {
+  return head.header("x-api-key").value_or("");
+}
+
+http::Refusal refuse_key(const http::RequestHead& head) {
+  const bool has_none = bearer_token(head).empty() && key_header(head).empty();
+  return {401, "invalid_api_key",
+          has_none ? R"(an API key is required, as "Authorization: Bearer KEY" or "x-api-key: KEY")"
+                   : "the API key is not valid"};
+}
+
+ErrorFormat error_format_of(const http::RequestHead& head) {
+  return anthropic::owns_path(head.path) ? anthropic::anthropic_error : openai_error;
+}
+
 void warn_of_unknown_models(const ApiKey& key, const std::vector<ModelInfo>& models) {
   if (!key.models) return;
   for (const std::string& name : *key.models) {
@@ -44,15 +60,12 @@ void warn_of_unknown_models(const ApiKey& key, const std::vector<ModelInfo>& mod
 }  // namespace
 
 Router::Router(ApiKeys keys, OriginPolicy origins, RouteOptions options, telemetry::Telemetry& telemetry)
-    : keys_(std::move(keys)),
+    : routes_(all_routes()),
+      keys_(std::move(keys)),
       anonymous_{.admin = keys_.empty()},
       origins_(std::move(origins)),
       options_(options),
-      telemetry_(telemetry) {
-  for (const auto table : {native_routes(), telemetry_routes(), openai::routes(), rerank_routes()}) {
-    for (const Route& route : table) routes_.push_back(&route);
-  }
-}
+      telemetry_(telemetry) {}
 
 void Router::serve(std::shared_ptr<Engine> engine) {
   for (const ApiKey& key : keys_.all()) warn_of_unknown_models(key, engine->models());
@@ -66,31 +79,29 @@ void Router::drain() {
 
 std::variant<http::Response, http::Responder> Router::admit(const http::RequestHead& head) {
   const SharedTimeline timeline = begin_timeline(head);
-  if (const auto refusal = origins_.check(head)) return error_response(*refusal, timeline.get());
+  const auto explain = [timeline, format = error_format_of(head)](const http::Refusal& refusal) {
+    return error_response(refusal, timeline.get(), format);
+  };
+  if (const auto refusal = origins_.check(head)) return explain(*refusal);
   if (auto response = origins_.preflight(head)) return std::move(*response);
   if (auto file = dashboard_file(head)) return std::move(*file);
 
   const Route* route = find_route(head);
   ApiKey* key = route != nullptr && route->access == Access::Public ? &anonymous_ : authenticate(head);
-  if (key == nullptr) {
-    return error_response({401, "invalid_api_key",
-                           bearer_token(head).empty() ? "an API key is required, as \"Authorization: Bearer KEY\""
-                                                      : "the API key is not valid"},
-                          timeline.get());
-  }
+  if (key == nullptr) return explain(refuse_key(head));
   if (route == nullptr) return explain_missing_route(head, timeline.get());
-  if (const auto refusal = check_call(*route, *key)) return error_response(*refusal, timeline.get());
+  if (const auto refusal = check_call(*route, *key)) return explain(*refusal);
   return http::Responder{
       .answer =
           [this, route, key, head, timeline](std::shared_ptr<const http::Body> body, http::Wake wake) {
             return dispatch(*route, *key, head, timeline, std::move(body), std::move(wake));
           },
-      .explain = [timeline](const http::Refusal& refusal) { return error_response(refusal, timeline.get()); },
+      .explain = explain,
       .delays_drain = needs_engine(*route)};
 }
 
 http::Response Router::explain(const http::RequestHead& head, const http::Refusal& refusal) {
-  return error_response(refusal, begin_timeline(head).get());
+  return error_response(refusal, begin_timeline(head).get(), error_format_of(head));
 }
 
 http::Headers Router::common_headers(const http::RequestHead& head) {
@@ -123,7 +134,8 @@ http::Response Router::explain_missing_route(const http::RequestHead& head, tele
   }
   if (!allowed.empty()) {
     http::Response response = error_response(
-        {405, "method_not_allowed", fmt::format("{} takes {}, not {}", quote(head.path), allowed, quote(head.method))});
+        {405, "method_not_allowed", fmt::format("{} takes {}, not {}", quote(head.path), allowed, quote(head.method))},
+        nullptr, error_format_of(head));
     response.headers.push_back({"Allow", allowed});
     return response;
   }
@@ -131,11 +143,14 @@ http::Response Router::explain_missing_route(const http::RequestHead& head, tele
     return error_response(Error(Status::Unimplemented, fmt::format("{} is not implemented", quote(head.path))),
                           timeline);
   }
-  return error_response({404, "unknown_url", fmt::format("there is no route {}", quote(head.path))});
+  return error_response({404, "unknown_url", fmt::format("there is no route {}", quote(head.path))}, nullptr,
+                        error_format_of(head));
 }
 
 ApiKey* Router::authenticate(const http::RequestHead& head) {
-  return keys_.empty() ? &anonymous_ : keys_.find(bearer_token(head));
+  if (keys_.empty()) return &anonymous_;
+  ApiKey* key = keys_.find(bearer_token(head));
+  return key != nullptr ? key : keys_.find(key_header(head));
 }
 
 std::optional<http::Refusal> Router::check_call(const Route& route, ApiKey& key) const {
@@ -169,7 +184,7 @@ std::unique_ptr<http::Answer> Router::dispatch(const Route& route, const ApiKey&
       return route.handle(
           {engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), wake, options_});
     } catch (const std::exception& exception) {
-      return error_response(as_error(exception), timeline.get());
+      return error_response(as_error(exception), timeline.get(), error_format_of(head));
     }
   };
   return route.pace == Pace::Instant ? answer_now(work()) : workers.run(std::move(work), std::move(wake));

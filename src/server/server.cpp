@@ -17,7 +17,10 @@ server::Router make_router(const ServerOptions& options, const http::Network& ne
   if (keys.empty() && !network.is_loopback()) {
     write_log(LogLevel::Warning, "no API key is set: whoever can reach {} can use this server", options.host);
   }
-  return {std::move(keys), std::move(origins), {.embed_token_ids = options.embed_token_ids}, telemetry};
+  const server::RouteOptions routes{
+      .embed_token_ids = options.embed_token_ids,
+      .media = options.media_placeholders ? server::Media::Placeholder : server::Media::Refuse};
+  return {std::move(keys), std::move(origins), routes, telemetry};
 }
 
 }  // namespace

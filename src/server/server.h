@@ -26,8 +26,9 @@ struct ServerOptions {
   std::vector<std::string> cors_origins;   // Such as "https://chat.example.com", or "*". Empty closes CORS.
   std::vector<std::string> allowed_hosts;  // Host names accepted besides loopback's, for a reverse proxy.
 
-  double heartbeat_seconds = 15;  // A silent stream gets a comment this often. 0 sends none.
-  bool embed_token_ids = false;   // Off, because clients send the ids of OpenAI's tokenizer, whatever the model.
+  double heartbeat_seconds = 15;    // A silent stream gets a comment this often. 0 sends none.
+  bool embed_token_ids = false;     // Off, because clients send the ids of OpenAI's tokenizer, whatever the model.
+  bool media_placeholders = false;  // An image, audio or a file in a chat becomes a short text, and is not refused.
   http::Limits limits;
 };
 

@@ -80,7 +80,7 @@ class Reply:
     @property
     def events(self) -> list[Any]:
         """The data of each server-sent event: parsed JSON, or "[DONE]"."""
-        data = [block[6:] for block in self.body.decode().split("\n\n") if block.startswith("data: ")]
+        data = [line[6:] for line in self.body.decode().split("\n") if line.startswith("data: ")]
         return [item if item == "[DONE]" else json.loads(item) for item in data]
 
 

@@ -112,26 +112,20 @@ def test_null_neutral_and_unknown_fields_count_as_absent(tiny, path, params):
 
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
-CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 
 
 @pytest.mark.parametrize(
     ("path", "fields", "param"),
     [
-        (CHAT, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        (CHAT, {"tool_choice": "required"}, "tool_choice"),
+        (CHAT, {"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
         (CHAT, {"functions": [{"name": "f"}]}, "functions"),
-        (CHAT, {"response_format": {"type": "json_object"}}, "response_format"),
+        (CHAT, {"response_format": {"type": "structural_tag"}}, "response_format.type"),
         (CHAT, {"modalities": ["text", "audio"]}, "modalities"),
-        (CHAT, {"reasoning_effort": "high"}, "reasoning_effort"),
+        (CHAT, {"echo": True}, "echo"),
         (CHAT, {"web_search_options": {}}, "web_search_options"),
         (CHAT, {"guided_regex": "a+"}, "guided_regex"),
         (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0].type"),
-        (CHAT, {"messages": [*HELLO, {"role": "assistant", "tool_calls": [CALL]}]}, "messages[1].tool_calls"),
-        (COMPLETION, {"echo": True}, "echo"),
-        (COMPLETION, {"suffix": "x"}, "suffix"),
-        (COMPLETION, {"prompt": ["a", "b"]}, "prompt"),
-        (COMPLETION, {"prompt": [[5], [6]]}, "prompt"),
+        (COMPLETION, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
     ],
 )
 def test_what_would_change_the_answer_and_is_not_built_is_refused(tiny, path, fields, param):

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/dashboard/embedded_files.h"
+#include "server/embedded_files.h"
 
 namespace tickwise::server {
 namespace {
@@ -29,7 +29,7 @@ const char* content_type(std::string_view name) {
 
 std::optional<http::Response> dashboard_file(const http::RequestHead& head) {
   if (head.method != "GET" && head.method != "HEAD") return std::nullopt;
-  const std::span<const EmbeddedFile> files = embedded_files();
+  const std::span<const EmbeddedFile> files = dashboard_files();
   const auto file = std::ranges::find(files, file_name(head.path), &EmbeddedFile::name);
   if (file == files.end()) return std::nullopt;
   return http::Response{.headers = {{"Content-Type", content_type(file->name)},

@@ -7,6 +7,7 @@
 #include "server/openai/chat_writer.h"
 #include "server/openai/completion_route.h"
 #include "server/openai/embeddings.h"
+#include "server/openai/responses_writer.h"
 #include "server/responses.h"
 #include "server/route.h"
 
@@ -14,11 +15,18 @@ namespace tickwise::server::openai {
 namespace {
 
 Reply chat_completions(const Call& call) {
-  ParsedRequest parsed = parse_chat_request(Fields(parse_body(call.body)));
+  ParsedRequest parsed = parse_chat_request(Fields(parse_body(call.body)), call.options.media);
   Request& request = parsed.request;
   call.address(request, Task::Generate);
   auto writer = make_chat_writer({request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
                                  call.timeline->id(), request.model);
+  return call.generate(std::move(request), std::move(writer));
+}
+
+Reply responses(const Call& call) {
+  auto [request, shape] = parse_responses_request(Fields(parse_body(call.body)), call.options.media);
+  call.address(request, Task::Generate);
+  auto writer = make_responses_writer(std::move(shape), call.timeline->id(), request.model);
   return call.generate(std::move(request), std::move(writer));
 }
 
@@ -61,6 +69,7 @@ Reply retrieve_model(const Call& call) {
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", Access::Metered, chat_completions, Pace::Normal, RequestType::Chat},
     {"POST", "/v1/completions", Access::Metered, completions, Pace::Normal, RequestType::Completion},
+    {"POST", "/v1/responses", Access::Metered, responses, Pace::Normal, RequestType::Chat},
     {"POST", "/v1/embeddings", Access::Metered, embeddings, Pace::Normal, RequestType::Embedding},
     {"GET", "/v1/models", Access::AnyKey, list_models},
     {"GET", "/v1/models/*", Access::AnyKey, retrieve_model},

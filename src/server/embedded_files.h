@@ -10,7 +10,8 @@ struct EmbeddedFile {
   std::string_view content;
 };
 
-// The files of static/. cmake/EmbedFiles.cmake writes the definition.
-std::span<const EmbeddedFile> embedded_files();
+// The files of dashboard/static/ and of openapi/. cmake/EmbedFiles.cmake writes the definitions.
+std::span<const EmbeddedFile> dashboard_files();
+std::span<const EmbeddedFile> openapi_files();
 
 }  // namespace tickwise::server
