@@ -11,3 +11,17 @@ pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(toml REQUIRED IMPORTED_TARGET tomlplusplus)
+
+# No distribution packages XGrammar. The script builds it once, into the cache folder, for all presets and checkouts.
+block()
+  set(script ${CMAKE_CURRENT_LIST_DIR}/../scripts/xgrammar_library.py)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
+  execute_process(COMMAND python3 -B ${script} OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE
+                  RESULT_VARIABLE failure)
+  if(failure)
+    message(FATAL_ERROR "XGrammar could not be built (${failure}). It needs g++, and python3 with venv: run `make build`.")
+  endif()
+  add_library(xgrammar STATIC IMPORTED)
+  set_target_properties(xgrammar PROPERTIES IMPORTED_LOCATION ${folder}/libxgrammar.a
+                                            INTERFACE_INCLUDE_DIRECTORIES ${folder}/include)
+endblock()

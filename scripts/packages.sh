@@ -5,7 +5,7 @@ source "$(dirname "$0")/common.sh"
 declare -A groups=(
   [build]="g++ cmake ninja-build pkgconf ccache mold ca-certificates libboost1.81-dev libboost-json1.81-dev libssl-dev
            libcurl4-openssl-dev libcli11-dev libfmt-dev libspdlog-dev libpcre2-dev libutf8proc-dev libxxhash-dev
-           libtomlplusplus-dev libhwloc-dev libprotozero-dev"
+           libtomlplusplus-dev libhwloc-dev libprotozero-dev python3-venv"
   [unit]="libgtest-dev libgmock-dev libbenchmark-dev"
   [python]="python3-venv ca-certificates"
   [e2e]="chromium curl openssl"
