@@ -14,9 +14,10 @@ add_custom_target(fuzzers)
 tickwise_fuzzer(gguf formats)
 tickwise_fuzzer(safetensors formats)
 tickwise_fuzzer(jinja text)
+tickwise_fuzzer(grammar grammar)
 # The parser's own sources, so that fuzzing needs no build of the engine or of Asio.
 tickwise_fuzzer(request base)
-set(parsers common_fields fields generation_fields sampling_fields openai/chat_request openai/completion_request
-            openai/requests)
+set(parsers anthropic/request chat_fields common_fields fields generation_fields openai/chat_request
+            openai/completion_request openai/requests openai/responses_request openai/tool_use sampling_fields)
 list(TRANSFORM parsers REPLACE ".+" "../../src/server/\\0.cpp")
 target_sources(request_fuzz PRIVATE ${parsers})
