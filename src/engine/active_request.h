@@ -29,6 +29,8 @@ struct ActiveRequest : Arrival {
   int unfinished = 0;
   int generated = 0;
   bool paused = false;
+  PromptScores scores;  // Until they are echoed.
+  bool echoed = false;
   std::vector<OutputToken> unsent;
   std::optional<Error> error;       // Ends it after the commit.
   telemetry::TokenCounts in_batch;  // Its part of the batch that is being recorded.

@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/ids.h"
+#include "engine/echo.h"
 #include "engine/prompt.h"
+#include "grammar/guide.h"
 #include "sampling/settings.h"
 #include "telemetry/timeline.h"
 
@@ -20,9 +22,10 @@ void require_range(std::string_view field, int value, int least, int most) {
 }
 
 void check_limits(const Request& request) {
-  if (request.max_tokens && *request.max_tokens < 1) {
-    refuse_field("max_tokens", "must be at least 1, not {}", *request.max_tokens);
+  if (request.max_tokens && *request.max_tokens < (request.echo ? 0 : 1)) {
+    refuse_field("max_tokens", "must be at least 1, or 0 with echo, not {}", *request.max_tokens);
   }
+  if (request.echo && has_suffix(request.prompt)) refuse_field("echo", "cannot be combined with a suffix");
   if (request.min_tokens < 0) refuse_field("min_tokens", "must be at least 0, not {}", request.min_tokens);
   if (request.max_tokens && request.min_tokens > *request.max_tokens) {
     refuse_field("min_tokens", "must be at most max_tokens, {}, not {}", *request.max_tokens, request.min_tokens);
@@ -63,6 +66,25 @@ std::optional<Clock::time_point> deadline_of(const BatchRequest& request, Clock:
   return submitted + std::chrono::duration_cast<Clock::duration>(*request.timeout);
 }
 
+std::vector<Token> thinking_closer_of(const AnswerFormat& format, const Tokenizer& tokenizer) {
+  std::vector<Token> tokens = grammar::tokens_spelling(tokenizer, format.thinking_closer);
+  std::size_t bytes = 0;
+  for (const Token token : tokens) bytes += tokenizer.bytes(token).size();
+  return bytes == format.thinking_closer.size() ? tokens : tokenizer.encode({.text = format.thinking_closer}, false);
+}
+
+void add_grammar(PreparedRequest& prepared, const Request& request, grammar::Compiler& compiler) {
+  if (prepared.timeline) prepared.timeline->enter(Phase::Grammar);
+  grammar::Source source{request.constraint, prepared.format};
+  if (const auto* chat = std::get_if<Chat>(&request.prompt)) {
+    for (const Tool& tool : chat->tools) source.strict.push_back(tool.strict == true);
+  }
+  const auto [compiled, is_new] = compiler.compile(source);
+  prepared.grammar = compiled;
+  prepared.grammar_field = source.field();
+  prepared.grammar_bytes = is_new ? compiled->bytes : 0;
+}
+
 }  // namespace
 
 std::uint64_t PreparedBatch::bytes_of_input(std::size_t length) const {
@@ -76,8 +98,12 @@ std::string PreparedBatch::name_of_input(std::size_t index) const {
   return fmt::format("{}[{}]", field(), index);
 }
 
+std::span<const Token> PreparedRequest::end_tokens() const {
+  return fills_middle ? text->infill().end_tokens() : text->tokenizer().end_tokens();
+}
+
 bool PreparedRequest::ends_answer(Token token) const {
-  const std::span<const Token> ends = text->tokenizer().end_tokens();
+  const std::span<const Token> ends = end_tokens();
   return !ignore_eos && std::ranges::find(ends, token) != ends.end();
 }
 
@@ -87,7 +113,8 @@ std::uint64_t PreparedRequest::bytes() const {
   constexpr std::uint64_t kPerStopByte = 12;  // The engine and the reader each have a matcher.
   std::uint64_t per_choice = kPerChoice + prompt.size() * sizeof(Token) + sampling.logit_bias.size() * kPerBias;
   for (const std::string& string : stop) per_choice += string.size() * kPerStopByte;
-  std::uint64_t total = (choices + 1) * per_choice;
+  std::uint64_t total = (choices + 1) * per_choice + bytes_of_echo(*this) + format.bytes();
+  total += grammar_bytes;
   if (!batch) return total;
   total += batch->document_bytes;
   for (const PreparedBatch::Input& input : batch->inputs) total += batch->bytes_of_input(input.tokens.size());
@@ -123,7 +150,14 @@ PreparedRequest prepare_request(Request request, const ServedModel& model) {
   FittedPrompt prompt = fit_prompt(model, request);
   prepared.prompt = std::move(prompt.tokens);
   prepared.boundaries = std::move(prompt.boundaries);
+  prepared.format = std::move(prompt.format);
+  prepared.format.constrained = request.constraint.has_value();
+  if (prepared.format.thinking_budget)
+    prepared.thinking_closer = thinking_closer_of(prepared.format, model.text->tokenizer());
+  if (request.constraint || !prepared.format.tools.empty()) add_grammar(prepared, request, *model.grammars);
   prepared.truncated_tokens = prompt.dropped;
+  prepared.added_tokens = count_added_tokens(model.text->tokenizer(), request.prompt, prepared.prompt);
+  prepared.fills_middle = has_suffix(request.prompt);
   prepared.is_chat = std::holds_alternative<Chat>(request.prompt);
 
   const int room = model.info.max_context - prepared.prompt_tokens();
@@ -132,9 +166,10 @@ PreparedRequest prepare_request(Request request, const ServedModel& model) {
   prepared.ignore_eos = request.ignore_eos;
   prepared.stop = std::move(request.stop);
   std::erase(prepared.stop, "");
-  prepared.choices = request.best_of.value_or(request.n);
+  prepared.choices = prepared.max_tokens == 0 ? 1 : request.best_of.value_or(request.n);
   prepared.n = request.n;
   prepared.logprobs = request.logprobs;
+  prepared.echo = request.echo;
   if (prepared.timeline) {
     prepared.timeline->set_input_tokens(prepared.prompt_tokens());
     prepared.timeline->set_sampling(request.max_tokens, prepared.sampling);

@@ -11,6 +11,10 @@
 
 namespace tickwise {
 
+namespace grammar {
+struct Grammar;
+}
+
 // What an embedding or a rerank request has in place of a prompt and its sampling.
 struct PreparedBatch {
   struct Input {
@@ -46,16 +50,24 @@ struct PreparedRequest {
   std::vector<Token> prompt;
   std::vector<int> boundaries;  // As in Submission.
   int truncated_tokens = 0;
+  int added_tokens = 0;  // Leading ones that the prompt's text does not spell.
+  bool fills_middle = false;
   bool is_chat = false;
+  AnswerFormat format;
+  std::vector<Token> thinking_closer;               // The format's, where thinking has a budget.
+  std::shared_ptr<const grammar::Grammar> grammar;  // Null without a constraint or tools.
+  std::string grammar_field;                        // How an error names it.
+  std::size_t grammar_bytes = 0;                    // 0 for one from the cache, which others share.
 
-  Sampling sampling;  // With a seed.
-  int max_tokens = 0;
+  Sampling sampling;   // With a seed.
+  int max_tokens = 0;  // With 0 there is one choice, which ends before its first token.
   int min_tokens = 0;
   bool ignore_eos = false;
   std::vector<std::string> stop;
   int choices = 0;  // Generated. A batch has none.
   int n = 0;        // Returned.
   std::optional<int> logprobs;
+  bool echo = false;
 
   Priority priority = Priority::Normal;
   Caller caller;
@@ -64,6 +76,9 @@ struct PreparedRequest {
 
   int prompt_tokens() const { return batch ? batch->tokens : static_cast<int>(prompt.size()); }
   bool picks_best() const { return choices > n; }
+  // Its reader gets much at once, so pausing it does not bound what it holds.
+  bool has_large_answer() const { return batch || echo; }
+  std::span<const Token> end_tokens() const;
   bool ends_answer(Token token) const;
   // An estimate of what it holds on the heap while it waits.
   std::uint64_t bytes() const;

@@ -67,7 +67,11 @@ void StepLoop::require_room_locked(std::uint64_t incoming_bytes) const {
 
 std::shared_ptr<Channel> StepLoop::submit(ModelId model, std::shared_ptr<const PreparedRequest> request) {
   const std::uint64_t bytes = request->bytes();
-  const std::uint64_t batch_bytes = request->batch ? bytes : 0;
+  const std::uint64_t batch_bytes = request->has_large_answer() ? bytes : 0;
+  if (request->echo && bytes > max_request_bytes_) {
+    refuse_field("echo", "the prompt and its logprobs need {}, and the memory budget leaves {} for requests (--memory)",
+                 format_size(bytes), format_size(max_request_bytes_));
+  }
   std::shared_ptr<Channel> channel;
   {
     const std::lock_guard lock(mutex_);

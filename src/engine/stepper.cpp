@@ -5,7 +5,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/draft_model.h"
+#include "engine/echo.h"
 #include "engine/page_ops.h"
+#include "grammar/effort.h"
 
 namespace tickwise {
 namespace {
@@ -28,6 +30,11 @@ Error engine_fault(const std::exception& cause) {
   return {Status::Unknown, message};
 }
 
+Error grammar_fault(const PreparedRequest& request, const grammar::Failure& cause) {
+  return {Status::InvalidArgument, fmt::format("{}: the grammar {}", request.grammar_field, cause.what()),
+          request.grammar_field, "grammar_failed"};
+}
+
 Submission submission_of(RequestId id, const Arrival& arrival, const Network& network) {
   const PreparedRequest& request = *arrival.request;
   Submission submission{.id = id,
@@ -41,9 +48,10 @@ Submission submission_of(RequestId id, const Arrival& arrival, const Network& ne
     submission.every_row = needs_every_row(request.batch->pooling, network.is_encoder);
   } else {
     submission.prompt = request.prompt;
-    submission.max_tokens = request.max_tokens;
+    submission.max_tokens = std::max(1, request.max_tokens);
     submission.choices = request.choices;
     submission.boundaries = request.boundaries;
+    submission.scores_prompt = request.echo && request.logprobs;
   }
   return submission;
 }
@@ -186,10 +194,13 @@ ModelStepResult Stepper::run(ModelStep& step) {
     for (const Work& work : step.work) {
       batch.push_back(segment_of(work, *requests_.at(work.sequence.request).request, model.network));
     }
+    MaskThread::Work masks = start_masks(step);
     recorder_.lap(telemetry::Stage::PrepareInput);
     const std::span<float> rows = recorder_.run(*model.network.backend, batch);
     recorder_.lap(telemetry::Stage::Model);
+    if (std::exchange(masks, nullptr)) recorder_.lap(telemetry::Stage::LogitsProcessing);
     if (model.purpose.task == Task::Generate) {
+      score(step, rows, result);
       sample(step, rows, result);
     } else {
       pool(step, batch, rows, result);
@@ -201,6 +212,42 @@ ModelStepResult Stepper::run(ModelStep& step) {
     for (const Work& work : step.work) requests_.at(work.sequence.request).error = error;
   }
   return result;
+}
+
+MaskThread::Work Stepper::start_masks(const ModelStep& step) {
+  std::vector<MaskThread::Job> jobs;
+  for (const Work& work : step.work) {
+    const ActiveRequest& active = requests_.at(work.sequence.request);
+    Choice* choice = active.request->grammar ? active.choices[work.sequence.choice].get() : nullptr;
+    if (choice != nullptr && work.sampled_rows() > 0)
+      jobs.push_back({choice, std::span(work.tokens).last(work.draft_tokens)});
+  }
+  return masks_.start(std::move(jobs));
+}
+
+// For the requests that asked for an echo. One that wants no token ends here.
+void Stepper::score(const ModelStep& step, std::span<const float> logits, ModelStepResult& result) {
+  const std::size_t width = models_.at(step.model).loaded->network.vocabulary;
+  result.work.resize(step.work.size());
+  for (std::size_t index = 0; index < step.work.size(); ++index) {
+    const Work& work = step.work[index];
+    ActiveRequest& active = requests_.at(work.sequence.request);
+    const std::span<const float> rows = logits.first(work.scoring_rows * width);
+    logits = logits.subspan(work.logit_rows * width);
+    if (!active.request->echo || active.echoed || work.logit_rows == 0) continue;
+    try {
+      if (!rows.empty()) score_prompt(*active.request, rows, width, runtime_.device().pool(), active.scores);
+    } catch (const std::exception& cause) {
+      active.error = engine_fault(cause);
+    }
+    recorder_.lap(telemetry::Stage::LogitsProcessing);
+    if (work.sampled_rows() == 0) continue;
+    active.echoed = true;
+    if (!active.error) active.channel->send_echo(std::exchange(active.scores, {}));
+    if (active.request->max_tokens > 0) continue;
+    result.work[index].finished = true;
+    --active.unfinished;
+  }
 }
 
 void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepResult& result) {
@@ -216,25 +263,31 @@ void Stepper::sample(const ModelStep& step, std::span<float> logits, ModelStepRe
   std::vector<Draw> draws;
   for (std::size_t index = 0; index < step.work.size(); ++index) {
     const Work& work = step.work[index];
-    const std::size_t values = static_cast<std::size_t>(work.logit_rows) * model.network.vocabulary;
-    if (values > 0) draws.push_back({index, &requests_.at(work.sequence.request), logits.first(values)});
+    logits = logits.subspan(static_cast<std::size_t>(work.scoring_rows) * model.network.vocabulary);
+    const std::size_t values = static_cast<std::size_t>(work.sampled_rows()) * model.network.vocabulary;
+    if (values > 0 && !result.work[index].finished)
+      draws.push_back({index, &requests_.at(work.sequence.request), logits.first(values)});
     logits = logits.subspan(values);
   }
 
-  const bool look_up = runtime_.options().speculate != Speculation::Off && !model.draft;
+  using Guessing = Choice::Guessing;
+  const Guessing guessing = runtime_.options().speculate == Speculation::Off ? Guessing::Off
+                            : model.draft                                    ? Guessing::Forced
+                                                                             : Guessing::ForcedAndLookUp;
   runtime_.device().pool().parallel_for(static_cast<int>(draws.size()), [&](int index, int /*thread*/) {
     Draw& draw = draws[index];
     const Work& work = step.work[draw.work];
     try {
       std::unique_ptr<Choice>& choice = draw.active->choices[work.sequence.choice];
-      if (!choice) choice = std::make_unique<Choice>(*draw.active->request, work.sequence.choice, look_up);
+      if (!choice) choice = std::make_unique<Choice>(*draw.active->request, work.sequence.choice, guessing);
       draw.times = choice->advance(draw.logits, std::span(work.tokens).last(work.draft_tokens), draw.output);
+    } catch (const grammar::Failure& cause) {
+      draw.error = grammar_fault(*draw.active->request, cause);
     } catch (const std::exception& cause) {
       draw.error = engine_fault(cause);
     }
   });
 
-  result.work.resize(step.work.size());
   DrawTimes times;
   for (Draw& draw : draws) {
     times += draw.times;
@@ -296,7 +349,7 @@ void Stepper::offer_drafts(const Plan& plan) {
     for (const Work& work : step.work) {
       const Choice* choice = requests_.at(work.sequence.request).choices[work.sequence.choice].get();
       if (work.logit_rows == 0 || choice == nullptr || choice->guesses().empty()) continue;
-      scheduler_->offer_draft(work.sequence, choice->guesses());
+      scheduler_->offer_draft(work.sequence, choice->guesses(), choice->guesses_are_forced());
     }
   }
 }
@@ -323,7 +376,7 @@ ActiveRequests::iterator Stepper::end(ActiveRequests::iterator request, const Re
               .error = std::move(active.error)};
   --models_.at(active.model).requests;
   active.report = nullptr;
-  if (!active.request->batch) ended_bytes_ += active.request->bytes();
+  if (!active.request->has_large_answer()) ended_bytes_ += active.request->bytes();
   ended_.emplace_back(std::move(active), std::move(final));
   return requests_.erase(request);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/active_request.h"
+#include "engine/mask_thread.h"
 #include "engine/recorder.h"
 #include "engine/time_source.h"
 #include "runtime/runtime.h"
@@ -57,6 +58,8 @@ class Stepper {
   Next take_step();
   void heed_readers();
   ModelStepResult run(ModelStep& step);
+  MaskThread::Work start_masks(const ModelStep& step);
+  void score(const ModelStep& step, std::span<const float> logits, ModelStepResult& result);
   void sample(const ModelStep& step, std::span<float> logits, ModelStepResult& result);
   void pool(const ModelStep& step, const Batch& batch, std::span<const float> rows, ModelStepResult& result);
   void offer_drafts(const Plan& plan);
@@ -72,6 +75,7 @@ class Stepper {
   std::vector<std::pair<ActiveRequest, Final>> ended_;  // Until they are delivered.
   RequestId next_id_ = 0;
   Recorder recorder_;
+  MaskThread masks_;
   std::uint64_t ended_bytes_ = 0;
 };
 

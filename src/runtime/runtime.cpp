@@ -9,6 +9,7 @@
 #include "base/ids.h"
 #include "base/log.h"
 #include "compute/limits.h"
+#include "grammar/compiler.h"
 #include "hub/hub.h"
 #include "runtime/fingerprint.h"
 #include "runtime/model_name.h"
@@ -188,6 +189,8 @@ LoadedModel Runtime::read(std::size_t index, const Allotment& allotment) {
   {
     OpenedModel opened(entry.path, options);
     loaded.text = std::make_shared<const ModelText>(opened.files, options, text_memory_);
+    loaded.grammars =
+        std::make_shared<grammar::Compiler>(std::shared_ptr<const Tokenizer>(loaded.text, &loaded.text->tokenizer()));
     loaded.info = info_of(index, opened.model, allotment);
     loaded.info.loaded = true;
     loaded.info.has_chat_template = loaded.text->has_chat_template();

@@ -1,6 +1,7 @@
 #include "sampling/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -17,6 +18,20 @@ namespace {
 constexpr float kXtcThreshold = 0.1;
 constexpr float kMirostatTau = 5;
 constexpr float kMirostatEta = 0.1;
+
+void apply_mask(std::span<float> logits, std::span<const std::uint32_t> allowed) {
+  constexpr float kBanned = -std::numeric_limits<float>::infinity();
+  for (std::size_t word = 0; word < allowed.size(); ++word) {
+    const std::span<float> part = logits.subspan(32 * word, std::min<std::size_t>(32, logits.size() - 32 * word));
+    if (allowed[word] == 0) {
+      std::ranges::fill(part, kBanned);
+      continue;
+    }
+    for (std::uint32_t banned = ~allowed[word]; banned != 0; banned &= banned - 1) {
+      if (const std::size_t bit = std::countr_zero(banned); bit < part.size()) part[bit] = kBanned;
+    }
+  }
+}
 
 }  // namespace
 
@@ -77,7 +92,8 @@ float Sampler::adjusted(float logit, const Adjustment& adjustment) const {
   return std::clamp(logit, std::numeric_limits<float>::lowest(), std::numeric_limits<float>::max());
 }
 
-Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, std::optional<int> logprobs) const {
+Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, std::optional<int> logprobs,
+                       std::span<const std::uint32_t> allowed) const {
   const Clock::time_point start = Clock::now();
   Sample result;
   thread_local std::vector<float> raw;
@@ -93,6 +109,7 @@ Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, s
   for (const Token token : banned) {
     if (in_row(token)) logits[token] = -std::numeric_limits<float>::infinity();
   }
+  apply_mask(logits, allowed);
   if (filters_.temperature != 0) shape(logits);
   result.processing_seconds = seconds_since(start);
   if (filters_.temperature == 0) {

@@ -32,8 +32,10 @@ class Sampler {
 
   // The token that follows the accepted ones. Overwrites `logits`, one row, so choices that share a row need copies.
   // It is never one of `banned`, such as the end tokens before min_tokens. `logprobs` is Request::logprobs.
+  // `allowed`, unless empty, has a bit for each token that it may be, from the lowest bit of the first word on.
   // Throws Status::Unknown when no logit is usable.
-  Sample sample(std::span<float> logits, std::span<const Token> banned = {}, std::optional<int> logprobs = {}) const;
+  Sample sample(std::span<float> logits, std::span<const Token> banned = {}, std::optional<int> logprobs = {},
+                std::span<const std::uint32_t> allowed = {}) const;
 
   // Appends a token to the output, which advances the penalties and the random numbers.
   void accept(Token token);

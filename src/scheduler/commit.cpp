@@ -70,7 +70,7 @@ void advance(Sequence& sequence, const Grant& done, int accepted) {
   if (!model.target.is_encoder) model.target.cache.advance(sequence.table, sequence.tokens(), computed);
   if (model.target.states) StateCache::advance(sequence.state, computed);
   if (model.draft) {
-    const int fed_back = std::clamp(done.drafts - 1, 0, accepted);
+    const int fed_back = done.draft_model_tokens > 0 ? std::clamp(done.drafts - 1, 0, accepted) : 0;
     PageTable& table = sequence.draft_table;
     model.draft->cache.advance(table, sequence.tokens(), table.computed() + done.draft_model_tokens + fed_back);
     if (model.draft->states) StateCache::advance(sequence.draft_state, table.computed());

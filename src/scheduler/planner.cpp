@@ -239,7 +239,8 @@ class Planner {
                 .pages = sequence->table.pages(),
                 .state_slot = sequence->state.slot().value_or(kNoStateSlot)};
       work.tokens.resize(grant.tokens + grant.drafts);
-      if (!model.draft) std::copy_n(sequence->offered.begin(), grant.drafts, work.tokens.begin() + grant.tokens);
+      if (!sequence->uses_draft_model())
+        std::copy_n(sequence->offered.begin(), grant.drafts, work.tokens.begin() + grant.tokens);
       step.work.push_back(std::move(work));
     }
     if (!step.work.empty() || !step.page_ops.empty() || !step.state_ops.empty()) plan_.steps.push_back(std::move(step));

@@ -142,9 +142,10 @@ void Scheduler::set_paused(RequestId request, bool paused) {
   if (found != state_->jobs.end()) found->second.paused = paused;
 }
 
-void Scheduler::offer_draft(SequenceId sequence, std::span<const Token> guesses) {
+void Scheduler::offer_draft(SequenceId sequence, std::span<const Token> guesses, bool forced) {
   Sequence* found = state_->find(sequence);
-  if (found == nullptr || found->model().draft) return;
+  if (found == nullptr || (found->model().draft && !forced)) return;
+  found->offer_is_forced = forced;
   found->offered.assign(guesses.begin(), guesses.end());
 }
 

@@ -124,8 +124,8 @@ class Scheduler {
 
   // Guesses at the sequence's next tokens that cost nothing to make. They hold until the sequence next gains a token.
   // Offer them whenever there are any: even unused, they show how well guessing would go.
-  // A model with a draft model needs no offers.
-  void offer_draft(SequenceId sequence, std::span<const Token> guesses);
+  // A model with a draft model takes only `forced` ones: those of a text that the sequence has to write.
+  void offer_draft(SequenceId sequence, std::span<const Token> guesses, bool forced = false);
 
   // What the snapshot store holds at start, and what it has dropped. Saves are known from their results.
   void add_snapshots(std::span<const PageLabel> labels);

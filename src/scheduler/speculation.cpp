@@ -25,7 +25,7 @@ struct Choice {
 int longest_draft(Model& model, Sequence& stream) {
   const int most = std::min(kMaxDraftTokens, stream.final_length() - stream.known() - 1);
   if (stream.grant.tokens == 0) return 0;
-  if (!model.draft) return std::min(most, static_cast<int>(stream.offered.size()));
+  if (!stream.uses_draft_model()) return std::min(most, static_cast<int>(stream.offered.size()));
   if (!model.draft->can_reserve(stream.draft_state)) return 0;
   const PageCache& cache = model.draft->cache;
   if (cache.pages_needed(stream.draft_table, stream.known() + most - 1) <= cache.available()) return most;
@@ -42,7 +42,7 @@ Choice choose_lengths(SchedulerState& state, Model& model, std::span<Sequence* c
   for (Sequence* stream : streams) {
     tokens += stream->grant.tokens;
     longest.push_back(longest_draft(model, *stream));
-    if (longest.back() > 0) next.emplace(stream->acceptance.chance(), longest.size() - 1);
+    if (longest.back() > 0) next.emplace(stream->current_acceptance().chance(), longest.size() - 1);
   }
   if (next.empty()) return {};
 
@@ -60,11 +60,11 @@ Choice choose_lengths(SchedulerState& state, Model& model, std::span<Sequence* c
   while (!next.empty() && shape.tokens < target.max_tokens && shape.logit_rows < target.max_logit_rows) {
     const auto [chance, index] = next.top();
     next.pop();
-    const Sequence& stream = *streams[index];
+    Sequence& stream = *streams[index];
     const int length = ++lengths[index];
     shape.add_segment(stream.computed(), length, length, -1);
     shape.add_segment(stream.computed(), length + 1, length + 1);
-    if (model.draft) {
+    if (stream.uses_draft_model()) {
       StepShape& round = rounds[length - 1];
       other_seconds -= model.draft->cost.seconds(round);
       round.add_segment(stream.computed() + length - 1, 1, 1);
@@ -79,7 +79,7 @@ Choice choose_lengths(SchedulerState& state, Model& model, std::span<Sequence* c
       best_count = added.size();
       best.seconds = seconds;
     }
-    if (length < longest[index]) next.emplace(chance * stream.acceptance.chance(), index);
+    if (length < longest[index]) next.emplace(chance * stream.current_acceptance().chance(), index);
   }
   for (std::size_t i = 0; i < best_count; ++i) ++best.lengths[added[i]];
   best.saving = 1 / plain_rate - 1 / best_rate;
@@ -114,6 +114,7 @@ int plan_draft_model(Executor& draft, Sequence& stream, int length, double savin
 double draft_model_seconds(const Executor& draft, std::span<Sequence* const> streams) {
   std::array<StepShape, kMaxDraftTokens> rounds{draft.shape};
   for (const Sequence* stream : streams) {
+    if (!stream->uses_draft_model()) continue;
     for (int round = 1; round < stream->grant.drafts; ++round)
       rounds[round].add_segment(stream->computed() + round, 1, 1);
   }
@@ -133,7 +134,9 @@ void plan_drafts(SchedulerState& state, Model& model, std::span<Sequence* const>
     // Nobody is preempted for a guess.
     const int end = model.target.reserve(stream.table, stream.known() + choice.lengths[index]);
     int length = std::max(0, end - stream.known());
-    if (model.draft && length > 0) length = plan_draft_model(*model.draft, stream, length, choice.saving, seconds_left);
+    if (stream.uses_draft_model() && length > 0) {
+      length = plan_draft_model(*model.draft, stream, length, choice.saving, seconds_left);
+    }
     set_grant(stream, 1, length);
   }
   if (model.draft) model.planning.extra_seconds += draft_model_seconds(*model.draft, streams);
@@ -144,8 +147,9 @@ void judge_guesses(Sequence& sequence, Tokens sampled) {
     // An offer is judged as far as the samples go, whether or not it was verified.
     const Tokens guesses = Tokens(sequence.offered).first(std::min(sequence.offered.size(), sampled.size()));
     const auto right = std::ranges::mismatch(guesses, sampled).in1 - guesses.begin();
-    sequence.acceptance.observe(static_cast<int>(guesses.size()), static_cast<int>(right));
+    sequence.current_acceptance().observe(static_cast<int>(guesses.size()), static_cast<int>(right));
     sequence.offered.clear();
+    sequence.offer_is_forced = false;
   } else if (sequence.grant.drafts > 0) {
     sequence.acceptance.observe(sequence.grant.drafts, static_cast<int>(sampled.size()) - 1);
   } else {

@@ -12,6 +12,8 @@ namespace {
 // Before any evidence: a repeated n-gram often goes on differently, a small model of the same family mostly agrees.
 constexpr double kOfferPrior = 0.3;
 constexpr double kDraftModelPrior = 0.7;
+// Forced text is certain, and a model mostly spells it as its tokenizer does.
+constexpr double kForcedPrior = 0.9;
 
 // Nominal, until measured. Saves and restores touch fresh memory, and a restore may read and check a file.
 constexpr double kCopyBytesPerSecond = 8e9;
@@ -48,7 +50,12 @@ Sequence::Sequence(Job& owner, int index, const PageKey& root)
       choice(index),
       table(root),
       acceptance(owner.model->draft ? kDraftModelPrior : kOfferPrior),
+      forced_acceptance(kForcedPrior),
       draft_table(root) {}
+
+bool Sequence::uses_draft_model() const {
+  return model().draft && offered.empty();
+}
 
 bool Seniority::operator()(const Sequence* a, const Sequence* b) const {
   return std::tie(a->job->submission.priority, a->job->arrival, a->choice) <

@@ -47,6 +47,10 @@ struct Sequence {
   // It ends when it knows this many tokens. An input never gets the last.
   int final_length() const;
   Model& model() const;
+  // An offer goes before the draft model.
+  bool uses_draft_model() const;
+  // Of the guesses that it would use now.
+  Acceptance& current_acceptance() { return offer_is_forced ? forced_acceptance : acceptance; }
 
   Job* job;
   int choice;
@@ -67,7 +71,9 @@ struct Sequence {
   Grant grant;
 
   std::vector<Token> offered;
+  bool offer_is_forced = false;
   Acceptance acceptance;
+  Acceptance forced_acceptance;  // A model may spell forced text with other tokens.
   PageTable draft_table;
   StateHold draft_state;
 };

@@ -42,6 +42,10 @@ void check_receipt(const Answer& answer) {
 
 void Answer::add(const Event& event) {
   EXPECT_FALSE(final) << "an event after the Final";
+  if (const auto* prompt = std::get_if<Echo>(&event)) {
+    EXPECT_TRUE(!echo && choices.empty()) << "an Echo that is not the first event";
+    echo = *prompt;
+  }
   if (const auto* vectors = std::get_if<Embeddings>(&event)) embeddings = *vectors;
   if (const auto* documents = std::get_if<Ranking>(&event)) ranking = *documents;
   if (const auto* last = std::get_if<Final>(&event)) {

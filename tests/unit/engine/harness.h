@@ -29,6 +29,7 @@ std::ostream& operator<<(std::ostream& stream, const ChoiceAnswer& answer);
 
 struct Answer {
   std::vector<ChoiceAnswer> choices;
+  std::optional<Echo> echo;
   std::optional<Embeddings> embeddings;
   std::optional<Ranking> ranking;
   std::optional<Final> final;

@@ -146,7 +146,7 @@ TEST(Speculation, AChoiceAcceptsNoGuessPastItsEnd) {
     for (int row = 0; row < 4; ++row) logits[row * 512 + guesses[row]] = 1;
     const PreparedRequest prepared = prepare_request(request, {.info = {.max_context = 100}, .text = text});
     std::vector<OutputToken> output;
-    Choice(prepared, 0, false).advance(logits, guesses, output);
+    Choice(prepared, 0, Choice::Guessing::Off).advance(logits, guesses, output);
     return std::pair(output.size(), output.back().finish_reason);
   };
   Request request = greedy(random_tokens(3, 0), 10);
