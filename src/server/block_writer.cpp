@@ -20,7 +20,9 @@ std::string BlockWriter::add(const Delta& delta) {
 }
 
 std::string BlockWriter::finish(const Usage& usage, const Receipt& receipt) {
-  std::string events;
+  std::string events = stream_ ? begin() : "";
+  // A request that only warms the cache has no block.
+  if (blocks_.empty() && usage.completion_tokens == 0) return events + conclude(usage, receipt);
   if (blocks_.empty()) open({}, events);  // Clients read the first block without looking.
   Block& last = blocks_.back();
   last.cut_short = last.kind == Block::Kind::Call ? finish_reason_ != FinishReason::ToolCalls

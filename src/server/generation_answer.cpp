@@ -51,10 +51,12 @@ class GenerationAnswer final : public http::Answer {
         bytes += writer_->finish(final->usage, timeline_->finish(Status::Ok));
         return true;
       }
+      if (std::holds_alternative<Echo>(*event)) continue;  // Of a request that only warms the cache.
       bytes += writer_->add(std::get<Delta>(*event));
       if (writer_->held_bytes() > kMaxUnstreamedBytes) {
-        refuse_field("stream", "the answer exceeds the limit of {} for one that is not streamed",
-                     format_size(kMaxUnstreamedBytes));
+        refuse_field("stream", "the answer exceeds the limit of {} for one that is held whole: {}",
+                     format_size(kMaxUnstreamedBytes),
+                     writer_->streams() ? "this API holds even a streamed one" : "it is not streamed");
       }
     }
     wake_();
@@ -67,8 +69,8 @@ class GenerationAnswer final : public http::Answer {
     if (!std::exchange(started_, true)) {
       response.headers = {{"Content-Type", "text/event-stream"},
                           {"Cache-Control", "no-cache"},
-                          {"X-Accel-Buffering", "no"},  // Keeps nginx from holding events back.
-                          {"X-Request-Id", timeline_->id()}};
+                          {"X-Accel-Buffering", "no"}};  // Keeps nginx from holding events back.
+      add_request_id(response, timeline_->id());
     }
     return response;
   }

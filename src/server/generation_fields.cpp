@@ -89,4 +89,10 @@ void constrain_to_any_object(Request& request, std::string field) {
   constrain(request, {.text = R"({"type":"object"})", .field = std::move(field)});
 }
 
+void only_warm_cache(Request& request) {
+  request.max_tokens = 0;
+  request.echo = true;       // The engine takes no request that gives nothing back.
+  request.logprobs.reset();  // They would score the prompt, which bypasses the cache.
+}
+
 }  // namespace tickwise::server

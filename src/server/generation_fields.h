@@ -26,4 +26,7 @@ std::vector<std::string> parse_stop(const Fields& body, std::string_view name);
 void constrain_to_schema(Request& request, const Fields& holder, std::string_view name);
 void constrain_to_any_object(Request& request, std::string field);
 
+// The request computes its prompt, which stays in the cache, and generates nothing.
+void only_warm_cache(Request& request);
+
 }  // namespace tickwise::server

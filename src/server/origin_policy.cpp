@@ -96,7 +96,7 @@ http::Headers OriginPolicy::cors_headers(const http::RequestHead& head) const {
   if (allows_cors(head)) {
     const std::string_view origin = contains(options_.cors_origins, "*") ? "*" : *head.header("origin");
     headers.push_back({"Access-Control-Allow-Origin", std::string(origin)});
-    headers.push_back({"Access-Control-Expose-Headers", "Retry-After, Server-Timing, X-Request-Id"});
+    headers.push_back({"Access-Control-Expose-Headers", "Request-Id, Retry-After, Server-Timing, X-Request-Id"});
   }
   return headers;
 }

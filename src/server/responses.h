@@ -32,7 +32,10 @@ std::string stats_field(const Receipt& receipt);
 // Likewise, or nothing if no token was dropped.
 std::string truncation_field(const Usage& usage);
 
-// Adds X-Request-Id and Server-Timing to a response that is not streamed.
+// OpenAI's clients read X-Request-Id, and Anthropic's Request-Id.
+void add_request_id(http::Response& response, const std::string& id);
+
+// Adds the request's id and Server-Timing to a response that is not streamed.
 http::Response with_timing(http::Response response, const Receipt& receipt);
 
 // A JSON string, with its quotes. Bytes that form no character become U+FFFD.

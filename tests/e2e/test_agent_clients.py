@@ -107,6 +107,13 @@ def test_anthropic(smol, stream):
 
     assert isinstance(ask(messages=[CAPITAL], output_format=Capital, max_tokens=80).parsed_output, Capital)
 
+    raw = client.messages.with_raw_response.create(model="any", messages=[QUESTION], max_tokens=0, stream=stream)
+    warmed = list(raw.parse())[0].message if stream else raw.parse()
+    assert (raw.request_id, warmed.content) == (warmed.id, [])
+    with pytest.raises(anthropic.BadRequestError) as refused:
+        ask(messages=[], max_tokens=1)
+    assert refused.value.request_id == refused.value.body["stats"]["id"]
+
 
 @pytest.mark.parametrize("responses", [False, True], ids=["chat", "responses"])
 def test_langchain(smol, stream, responses, monkeypatch):

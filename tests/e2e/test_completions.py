@@ -124,6 +124,16 @@ def test_the_largest_batch_is_answered(tiny):
     assert [choice["index"] for choice in answer["choices"]] == list(range(1024))
 
 
+@pytest.mark.parametrize(("length", "fields"), [(60, {"logprobs": 20}), (450, {"logprobs": 0}), (1400, {})])
+def test_an_echo_batch_that_can_never_fit_is_not_told_to_retry(serve, length, fields):
+    server = serve(TINY, "--memory", "160MiB", "--max-context", 2048)
+    body = {"echo": True, "max_tokens": 0} | fields
+    reply = server.post(PATH, body | {"prompt": [[20] * length] * 256})
+    assert (reply.status, reply.error["param"]) == (400, "echo") and "smaller batches" in reply.error["message"]
+    server.wait_until_idle()
+    assert server.post(PATH, body | {"prompt": [[20] * length] * 2}).status == 200
+
+
 def test_a_client_that_leaves_cancels_every_prompt(serve):
     server = serve(TINY)
     body = greedy(["a", "b", "c"], 8000, stream=True, logprobs=20)

@@ -201,6 +201,34 @@ def test_a_billing_header_that_changes_does_not_defeat_the_cache(plain):
     assert second["cache_read_input_tokens"] == first["input_tokens"] + first["cache_read_input_tokens"] - 1
 
 
+@pytest.mark.parametrize("path", [RESPONSES, MESSAGES])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_can_warm_the_cache_and_generate_nothing(thinker, path, stream):
+    body = request_for(path, HI, 2, TOOLS, cache_salt=f"{path}{stream}", **must_call(path))
+    only = {"max_tokens": 0} if path == MESSAGES else {"prompt_cache_options": {"prewarm": True}, "top_logprobs": 1}
+    warm = ask(thinker, path, body | only, stream)
+    assert (warm.receipt["output_tokens"], warm.ending) == (0, "max_tokens" if path == MESSAGES else "completed")
+    assert ask(thinker, path, body).receipt["cached_tokens"] == warm.receipt["input_tokens"] - 1
+    assert thinker.post(path, body | only).json["content" if path == MESSAGES else "output"] == []
+
+
+def test_the_logprobs_of_a_response_spell_its_text_without_the_end_of_its_thinking(thinker):
+    body = request_for(RESPONSES, HI, 60, thinking_token_budget=3, choice=["one two"], top_logprobs=1)
+    thought, message = thinker.post(RESPONSES, body).json["output"]
+    [part] = message["content"]
+    assert thought["type"] == "reasoning"
+    assert "".join(token["token"] for token in part["logprobs"]) == part["text"] == "one two"
+
+
+def test_a_custom_tools_regex_is_enforced_or_refused(plain):
+    def reply(pattern):
+        tool = {"type": "custom", "name": "f", "format": {"type": "grammar", "syntax": "regex", "definition": pattern}}
+        return plain.post(RESPONSES, request_for(RESPONSES, HI, 200, **must_call(RESPONSES, "f")) | {"tools": [tool]})
+
+    assert re.fullmatch("a[0-9]", reply("a[0-9]").json["output"][0]["input"])
+    assert reply(r"(?=a)\w+").status == 400
+
+
 def test_a_stop_sequence_is_named(plain):
     body = request_for(MESSAGES, HI, 20, choice=["one, two, three"], stop_sequences=["two"])
     message = plain.post(MESSAGES, body).json

@@ -9,9 +9,10 @@
 namespace tickwise::server::anthropic {
 namespace {
 
-// Both name state that a server would have kept.
 constexpr auto kUnsupported = std::to_array<Unsupported>({
+    {"compaction"},
     {"container"},
+    {"mcp_servers", {"[]"}},
     {"thread"},
 });
 
@@ -55,7 +56,8 @@ void add_assistant_block(const Fields& block, Media media, Message& message) {
 
 Message parse_tool_result(const Fields& block, Media media) {
   // No template has a place for the flag.
-  const char* remark = block.boolean("is_error").value_or(false) ? "Error: " : "";
+  const bool failed = block.boolean("is_error").value_or(false) || block.string("status") == "failed";
+  const char* remark = failed ? "Error: " : "";
   return {.role = "tool",
           .content = remark + read_content(block, "content", media, read_block),
           .tool_call_id = std::string(block.required_string("tool_use_id"))};
@@ -78,10 +80,11 @@ void add_system_text(const Fields& holder, std::string_view name, Media media, C
   if (!text.empty()) append_line(turn_of(chat, "system").content, text);
 }
 
-void add_message(const Fields& message, Media media, Chat& chat) {
+void add_message(const Fields& message, bool user_follows, Media media, Chat& chat) {
   const std::string_view role = message.required_keyword("role", {"system", "user", "assistant"});
   if (role == "system") {
-    add_system_text(message, "content", media, chat);
+    const bool expires = message.keyword("clear_at", {"next_user_message", "never"}) == "next_user_message";
+    if (!expires || !user_follows) add_system_text(message, "content", media, chat);
   } else if (!message.require("content").is_array()) {
     append_line(turn_of(chat, role).content, read_content(message, "content", media));
   } else if (role == "user") {
@@ -90,6 +93,17 @@ void add_message(const Fields& message, Media media, Chat& chat) {
     Message& turn = turn_of(chat, role);
     message.each("content", [&](const Fields& block) { add_assistant_block(block, media, turn); });
   }
+}
+
+void add_messages(const Fields& body, Media media, Chat& chat) {
+  int users_left = 0;
+  body.each("messages", [&](const Fields& message) {
+    if (message.string("role") == "user") ++users_left;
+  });
+  body.each("messages", [&](const Fields& message) {
+    if (message.string("role") == "user") --users_left;
+    add_message(message, users_left > 0, media, chat);
+  });
 }
 
 // In this dialect, a last assistant message is the start of the answer.
@@ -141,7 +155,7 @@ Chat parse_chat(const Fields& body, Media media) {
   add_system_text(body, "system", media, chat);
   if (as_array(body.require("messages"), "messages").empty())
     refuse_field("messages", "must hold at least one message");
-  body.each("messages", [&](const Fields& message) { add_message(message, media, chat); });
+  add_messages(body, media, chat);
   mark_continuation(chat);
   // Tools of other types are hosted, or known only to Anthropic's models, and are skipped.
   body.each("tools", [&](const Fields& tool) {
@@ -157,7 +171,8 @@ ParsedRequest parse_messages_request(const Fields& body, Media media) {
   ParsedRequest parsed = parse_generation_fields(body);
   Request& request = parsed.request;
   request.prompt = parse_chat(body, media);
-  request.max_tokens = body.integer("max_tokens", 1);
+  request.max_tokens = body.integer("max_tokens", 0);
+  if (request.max_tokens == 0) only_warm_cache(request);
   request.stop = parse_stop(body, "stop_sequences");
   if (const auto output = body.object("output_config")) parse_output_format(*output, "format", request);
   parse_output_format(body, "output_format", request);  // Its place while it was in beta.

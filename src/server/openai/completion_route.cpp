@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
+#include "base/units.h"
 #include "server/openai/completion_request.h"
 #include "server/openai/completion_writer.h"
 #include "server/openai/prompt_batch.h"
@@ -15,6 +17,24 @@ Error naming_prompt(const Error& error, std::size_t index) {
   if (error.field() != kField || !message.starts_with(kField)) return error;
   const std::string field = fmt::format("{}[{}]", kField, index);
   return {error.status(), field + std::string(message.substr(kField.size())), field, error.code()};
+}
+
+// Echoes are held until the whole batch has been submitted, so no retry helps one that fills the queue by itself.
+// The engine sees a prompt at a time and cannot tell. These sizes are a little above those that it counts.
+void refuse_echo_that_never_fits(const Engine& engine, const Request& shared,
+                                 const std::vector<std::shared_ptr<telemetry::Timeline>>& prompts) {
+  const std::uint64_t copies = shared.best_of.value_or(shared.n) + 1;
+  const std::uint64_t per_token = 64 + copies * sizeof(Token) + (shared.logprobs ? 128 + 64 * *shared.logprobs : 0);
+  std::uint64_t per_copy = 4096 + 64 * shared.sampling.logit_bias.size();
+  for (const std::string& stop : shared.stop) per_copy += 16 * stop.size();
+  std::uint64_t bytes = 0;
+  for (const auto& prompt : prompts) bytes += copies * per_copy + per_token * prompt->receipt().input_tokens;
+  const std::uint64_t share = memory_for_bodies({.memory = engine.info().memory_budget});
+  if (bytes < share) return;
+  refuse_field("echo",
+               "the first {} prompts fill the {} that the memory budget leaves for requests (--memory): "
+               "send smaller batches",
+               prompts.size(), format_size(share));
 }
 
 }  // namespace
@@ -42,6 +62,9 @@ Reply completions(const Call& call) {
     try {
       parts.push_back(call.engine->submit(std::move(request)));
     } catch (const Error& error) {
+      if (shared.echo && index > 0 && error.code() == "queue_full") {
+        refuse_echo_that_never_fits(*call.engine, shared, timelines);
+      }
       throw count > 1 ? naming_prompt(error, index) : error;
     }
   }

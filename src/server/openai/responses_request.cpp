@@ -53,6 +53,7 @@ Tool parse_custom_tool(const Fields& custom) {
     const std::string_view definition = format->required_string("definition");
     if (format->required_keyword("syntax", {"lark", "regex"}) == "regex") {
       input["pattern"] = fmt::format("^(?:{})$", definition);
+      tool.strict = true;  // A pattern that cannot be enforced is then refused.
     } else {
       input["description"] = fmt::format("Text in this Lark grammar:\n{}", definition);
     }
@@ -84,7 +85,7 @@ class InputReader {
   void add_tools(const Fields& holder, std::string_view space = {}) {
     holder.each("tools", [&](const Fields& fields) {
       const std::string_view type = fields.required_string("type");
-      if (type == "namespace") add_tools(fields, parse_namespace(fields));
+      if (type == "namespace") add_namespace(fields);
       if (type != "function" && type != "custom") return;
       if (chat_.tools.size() == kMaxTools) refuse_field("tools", "holds more than the limit of {} tools", kMaxTools);
       Tool tool = type == "custom" ? parse_custom_tool(fields) : parse_function(fields, "parameters");
@@ -120,6 +121,17 @@ class InputReader {
   }
 
  private:
+  // Templates know no namespaces, so its description goes before that of its first tool.
+  void add_namespace(const Fields& space) {
+    const std::size_t first = chat_.tools.size();
+    add_tools(space, parse_namespace(space));
+    std::string description(space.string("description").value_or(""));
+    if (description.empty() || first == chat_.tools.size()) return;
+    Tool& tool = chat_.tools[first];
+    append_line(description, tool.description.value_or(""));
+    tool.description = std::move(description);
+  }
+
   void add_message(const Fields& item) {
     const std::string_view role = item.required_keyword("role", {"system", "developer", "user", "assistant"});
     item.require("content");
@@ -186,6 +198,9 @@ ParsedResponsesRequest parse_responses_request(const Fields& body, Media media) 
   request.prompt = parse_conversation(body, media, shape);
   request.max_tokens = body.integer("max_output_tokens", 1);
   request.logprobs = parse_included_logprobs(body);
+  if (const auto cache = body.object("prompt_cache_options"); cache && cache->boolean("prewarm").value_or(false)) {
+    only_warm_cache(request);
+  }
   if (body.keyword("truncation", {"auto", "disabled"}) == "auto") request.truncate = true;
   if (const auto text = body.object("text")) {
     if (const auto format = text->object("format")) parse_format(*format, {}, request);

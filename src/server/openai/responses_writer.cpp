@@ -5,6 +5,7 @@
 #include <ctime>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "server/block_writer.h"
 #include "server/openai/writers.h"
@@ -35,6 +36,41 @@ std::string custom_input(const Block& call) {
   }
 }
 
+// The logprobs of the tokens whose text has not come out yet.
+class WaitingLogprobs {
+ public:
+  void add(const TokenLogprobs& token) {
+    if (!items_.empty()) items_ += ',';
+    starts_.push_back({text_.size(), items_.size()});
+    text_ += token.chosen.bytes;
+    items_ += token_logprobs_json(token);
+  }
+
+  // Drops the tokens before those that spell `start`, the first piece of a text: they are markers, such as </think>.
+  void drop_before(std::string_view start) {
+    const std::size_t found = text_.rfind(start);
+    if (found == std::string::npos || starts_.size() < 2) return;
+    // What follows the piece is held back, and may repeat it.
+    if (starts_[1].text > 0 && start.starts_with(std::string_view(text_).substr(0, starts_[1].text))) return;
+    for (const Start& token : starts_) {
+      if (token.text <= found) dropped_ = token.item;
+    }
+  }
+
+  std::string_view items() const { return std::string_view(items_).substr(dropped_); }
+
+ private:
+  struct Start {
+    std::size_t text;
+    std::size_t item;
+  };
+
+  std::string text_;
+  std::string items_;
+  std::vector<Start> starts_;  // Of each token, in those two.
+  std::size_t dropped_ = 0;    // Bytes of items_.
+};
+
 class ResponsesWriter final : public BlockWriter {
  public:
   ResponsesWriter(ResponseShape shape, std::string_view id, std::string_view model)
@@ -46,17 +82,20 @@ class ResponsesWriter final : public BlockWriter {
 
   // Only text has logprobs. Those of a token whose text is held back wait for it.
   std::string add(const Delta& delta) override {
-    for (const TokenLogprobs& token : delta.logprobs) append_item(new_logprobs_, token_logprobs_json(token));
+    for (const TokenLogprobs& token : delta.logprobs) waiting_.add(token);
     std::string events = BlockWriter::add(delta);
-    if (!delta.text.empty() || !delta.reasoning.empty() || !delta.tool_calls.empty()) new_logprobs_.clear();
+    if (!delta.text.empty() || !delta.reasoning.empty() || !delta.tool_calls.empty()) waiting_ = {};
     return events;
   }
 
-  std::size_t held_bytes() const override { return BlockWriter::held_bytes() + logprob_bytes_ + new_logprobs_.size(); }
+  std::size_t held_bytes() const override {
+    return BlockWriter::held_bytes() + logprob_bytes_ + waiting_.items().size();
+  }
 
-  // An agent gives up on a stream without events, and does not count comments. A long prompt takes minutes.
+  // An agent gives up on a stream without events, and does not count comments. A long prompt takes minutes, and so may
+  // a custom tool's input or a preemption.
   std::string heartbeat() override {
-    if (!blocks().empty()) return AnswerWriter::heartbeat();
+    if (!blocks().empty()) return delta_event(blocks().back(), "", "");
     std::string events = begin();
     return events.empty() ? progress_event("response.in_progress") : events;
   }
@@ -73,9 +112,10 @@ class ResponsesWriter final : public BlockWriter {
 
  private:
   void on_extended(const Block& block) override {
-    if (block.kind != Block::Kind::Text || new_logprobs_.empty()) return;
-    append_item(logprobs_[block.index], new_logprobs_);
-    logprob_bytes_ += new_logprobs_.size();
+    if (block.kind != Block::Kind::Text || waiting_.items().empty()) return;
+    if (!logprobs_.contains(block.index)) waiting_.drop_before(block.text);
+    append_item(logprobs_[block.index], waiting_.items());
+    logprob_bytes_ += waiting_.items().size();
   }
 
   std::string begin_events() override {
@@ -90,14 +130,20 @@ class ResponsesWriter final : public BlockWriter {
   }
 
   std::string extend_events(const Block& block, std::string_view piece) override {
+    // A custom tool's input is known once its JSON is whole.
+    if (block.kind == Block::Kind::Call && tool_of(block).custom) return "";
+    return delta_event(block, piece, waiting_.items());
+  }
+
+  std::string delta_event(const Block& block, std::string_view piece, std::string_view logprobs) {
     const std::string delta = R"("delta":)" + json_string(piece);
     if (block.kind == Block::Kind::Reasoning) return content_event("response.reasoning_text.delta", block, delta);
     if (block.kind == Block::Kind::Text) {
-      return content_event("response.output_text.delta", block,
-                           fmt::format(R"({},"logprobs":[{}])", delta, new_logprobs_));
+      return content_event("response.output_text.delta", block, fmt::format(R"({},"logprobs":[{}])", delta, logprobs));
     }
-    // A custom tool's input is known once its JSON is whole.
-    return tool_of(block).custom ? "" : block_event("response.function_call_arguments.delta", block, delta);
+    return block_event(
+        tool_of(block).custom ? "response.custom_tool_call_input.delta" : "response.function_call_arguments.delta",
+        block, delta);
   }
 
   std::string close_events(const Block& block) override {
@@ -106,7 +152,7 @@ class ResponsesWriter final : public BlockWriter {
   }
 
   std::string conclude(const Usage& usage, const Receipt& receipt) override {
-    const bool cut_short = finish_reason() == FinishReason::Length;
+    const bool cut_short = finish_reason() == FinishReason::Length && !blocks().empty();
     const std::string_view status = cut_short ? "incomplete" : "completed";
     std::string whole =
         response(status, fmt::format(R"("error":null,"incomplete_details":{},"usage":{}{}{})",
@@ -216,7 +262,7 @@ class ResponsesWriter final : public BlockWriter {
   std::string key_;  // The unique part of the response's id.
   std::string identity_;
   int sequence_ = 0;
-  std::string new_logprobs_;
+  WaitingLogprobs waiting_;
   std::map<std::size_t, std::string> logprobs_;  // By the index of their block.
   std::size_t logprob_bytes_ = 0;
 };

@@ -233,7 +233,32 @@ TEST(Dialects, NamespacesAndCustomToolsBecomePlainFunctions) {
                  "tools[0].name: is longer than the limit");
 }
 
+TEST(Dialects, ANamespaceIsDescribedOnce) {
+  EXPECT_THAT(transcript(via_responses(R"("input":"Q","tools":[{"type":"namespace","name":"e","description":"None"},
+      {"type":"namespace","name":"git","description":"Git","tools":[{"type":"web_search"},
+        {"type":"function","name":"log","description":"Log"},{"type":"function","name":"add"}]}])")),
+              ElementsAre("offer git__log Git\nLog ", "offer git__add - ", "user: Q"));
+}
+
+TEST(Dialects, AResultsStatusCanSayThatItFailed) {
+  EXPECT_THAT(transcript(via_messages(R"("messages":[{"role":"user","content":[
+      {"type":"tool_result","tool_use_id":"1","status":"failed","content":"A"},
+      {"type":"tool_result","tool_use_id":"2","status":"completed","content":"B"}]}])")),
+              ElementsAre("tool1: Error: A", "tool2: B"));
+}
+
+TEST(Dialects, ASystemMessageCanExpireAtTheNextUserMessage) {
+  EXPECT_THAT(transcript(via_messages(R"("messages":[{"role":"user","content":"Q"},
+      {"role":"system","content":"Kept","clear_at":"never"},
+      {"role":"system","content":"Old","clear_at":"next_user_message"},
+      {"role":"assistant","content":"A"},{"role":"user","content":"R"},
+      {"role":"system","content":"New","clear_at":"next_user_message"}])")),
+              ElementsAre("user: Q", "system: Kept", "assistant: A", "user: R", "system: New"));
+}
+
 TEST(Dialects, StateOnTheServerIsRefused) {
+  EXPECT_REFUSED(via_messages(after_hi(R"("compaction":{})")), "compaction");
+  EXPECT_REFUSED(via_messages(after_hi(R"("mcp_servers":[{"name":"m"}])")), "mcp_servers");
   EXPECT_REFUSED(via_responses(after_hi(R"("previous_response_id":"r")")), "send the whole conversation");
   EXPECT_REFUSED(via_responses(R"("input":[{"id":"msg_1"}])"), "send the whole conversation");
   EXPECT_REFUSED(via_responses(after_hi(R"("background":true)")), "background");

@@ -124,6 +124,24 @@ TEST_F(DialectWriter, AResponseHasLogprobsOnlyForItsText) {
                                       Not(HasSubstr(R"("token":"thought")"))));
 }
 
+TEST_F(DialectWriter, AResponsesLogprobsStartWithItsText) {
+  const auto kept = [&](const std::vector<std::string>& tokens, const std::string& text) {
+    std::vector<Delta> deltas(tokens.size());
+    for (std::size_t index = 0; index < tokens.size(); ++index) deltas[index].logprobs = {{{1, tokens[index], -1}, {}}};
+    deltas.back().text = text;
+    const json::value whole = parse_json(write(responses(false), deltas));
+    std::string list;
+    for (const json::value& token : whole.at_pointer("/output/0/content/0/logprobs").as_array()) {
+      append_item(list, token.at("token").as_string());
+    }
+    return list;
+  };
+  EXPECT_EQ(kept({"</think>", "\n\n", "think"}, "think"), "think");
+  EXPECT_EQ(kept({"<|channel|>", "final", "", "a", "b<"}, "ab"), "a,b<");
+  EXPECT_EQ(kept({"</think>", "\nHi"}, "Hi"), "\nHi");
+  EXPECT_EQ(kept({"a", "a"}, "a"), "a,a");  // The second may begin a stop string.
+}
+
 TEST_F(DialectWriter, AMessageKeepsTheModelsOwnArguments) {
   const std::string whole = write(messages(false), thought_text_and_two_calls());
   EXPECT_THAT(whole, HasSubstr(R"("content":[{"type":"thinking","thinking":"Hmm.","signature":""},)"
@@ -163,6 +181,14 @@ TEST_F(DialectWriter, ASilentStreamSendsEventsThatItsClientsCount) {
   EXPECT_EQ(types_of(data_of(writer->heartbeat())), "created,in_progress");
   EXPECT_EQ(types_of(data_of(writer->heartbeat())), "in_progress");
   EXPECT_EQ(types_of(data_of(writer->add({.text = "a"}))), "output_item.added,content_part.added,output_text.delta");
+  const auto expect_empty_delta = [&](std::string_view type) {
+    const auto events = data_of(writer->heartbeat());
+    ASSERT_EQ(types_of(events), type);
+    EXPECT_EQ(events[0].at("delta"), "");
+  };
+  expect_empty_delta("output_text.delta");
+  writer->add({.tool_calls = {{0, "c0", "patch", R"({"input":"a)"}}});
+  expect_empty_delta("custom_tool_call_input.delta");
 }
 
 TEST_F(DialectWriter, AnErrorInMidStreamHasItsDialectsShape) {
