@@ -6,29 +6,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_values.h"
 #include "base/utf8.h"
 
 namespace tickwise::server {
 namespace {
-
-// A value takes 2 bytes in a body and about 50 while it is parsed, so the limit on bytes alone would allow gigabytes.
-constexpr std::size_t kMaxJsonValues = 1 << 20;
-
-// Each value within an array or an object follows one of these marks.
-std::size_t count_values(std::string_view text) {
-  std::size_t count = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\') {
-      ++i;
-    } else if (text[i] == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (text[i] == ',' || text[i] == '[' || text[i] == '{')) {
-      ++count;
-    }
-  }
-  return count;
-}
 
 [[noreturn]] void refuse_type(const json::value& value, std::string_view field, std::string_view expected) {
   const std::string_view found = value.is_object()   ? "an object"
@@ -79,7 +61,7 @@ void append_json(std::string& text, const json::value& value) {
 
 json::value parse_body(std::string_view body) {
   if (!is_valid_utf8(body)) refuse("the request body is not valid UTF-8");
-  if (count_values(body) > kMaxJsonValues)
+  if (count_json_values(body) > kMaxJsonValues)
     refuse("the request body exceeds the limit of {} JSON values", kMaxJsonValues);
   json::value value = parse_json(body);
   if (!value.is_object()) refuse("the request body must be a JSON object");

@@ -229,6 +229,16 @@ def test_a_custom_tools_regex_is_enforced_or_refused(plain):
     assert reply(r"(?=a)\w+").status == 400
 
 
+@pytest.mark.parametrize("path", [CHAT, RESPONSES, "/apply-template", "/tokenize"])
+def test_the_json_values_in_the_arguments_of_all_calls_are_limited(thinker, path):
+    function = {"name": "f", "arguments": '{"a":[' + "0," * 2**19 + "0]}"}
+    calls = [{"role": "assistant", "tool_calls": [{"id": "a", "function": function}]}]
+    if path == RESPONSES:
+        calls = [{"type": "function_call", "call_id": "a", **function}]
+    reply = thinker.post(path, request_for(RESPONSES if path == RESPONSES else CHAT, (HI + calls) * 2 + HI, 1))
+    assert reply.status == 400 and "tool calls exceed the limit of 1048576 JSON values" in reply.error["message"]
+
+
 def test_a_stop_sequence_is_named(plain):
     body = request_for(MESSAGES, HI, 20, choice=["one, two, three"], stop_sequences=["two"])
     message = plain.post(MESSAGES, body).json

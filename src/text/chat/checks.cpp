@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_values.h"
 #include "base/units.h"
 #include "text/answer/syntax.h"
 #include "text/chat/turns.h"
@@ -36,6 +37,7 @@ void check_messages(const Chat& chat) {
   if (messages.empty()) refuse_field("messages", "there must be at least one message");
   if (messages.size() > kMaxMessages) refuse_field("messages", "there are more than the limit of {}", kMaxMessages);
   std::size_t calls = 0;
+  std::size_t values = 0;  // Arguments come as strings, so the count of a body's values misses theirs.
   for (std::size_t i = 0; i < messages.size(); ++i) {
     if (template_role(messages[i].role).empty()) {
       refuse_field("messages", "message {} has the role {}; the roles are system, developer, user, assistant and tool",
@@ -45,6 +47,10 @@ void check_messages(const Chat& chat) {
       refuse_field("messages", "message {} has tool calls, which only an assistant's may have", i);
     }
     calls += messages[i].tool_calls.size();
+    for (const ToolCall& call : messages[i].tool_calls) values += count_json_values(call.arguments);
+  }
+  if (values > kMaxJsonValues) {
+    refuse_field("messages", "the arguments of the tool calls exceed the limit of {} JSON values", kMaxJsonValues);
   }
   if (calls > kMaxMessages) refuse_field("messages", "there are more tool calls than the limit of {}", kMaxMessages);
   if (chat.continue_final_message && (messages.back().role != "assistant" || !messages.back().tool_calls.empty())) {
