@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/units.h"
 #include "cli/values.h"
 
@@ -50,6 +51,11 @@ Flag sampling_number(std::string name, std::string help, std::optional<float> Sa
           [=](Options& o, Value v) { model(o).sampling.*field = parse_number<float>(v); }};
 }
 
+Flag sampling_integer(std::string name, std::string help, std::optional<int> Sampling::*field, int least) {
+  return {std::move(name), Type::Integer, "N", std::move(help),
+          [=](Options& o, Value v) { model(o).sampling.*field = parse_number<int>(v, least); }};
+}
+
 Flag timeout(std::string name, std::string_view help, double http::Limits::*field) {
   return {std::move(name), Type::Number, "SECONDS", fmt::format("{} (default {})", help, http::Limits().*field),
           [=](Options& o, Value v) { o.server.limits.*field = duration(v); }};
@@ -60,6 +66,15 @@ void add_logit_bias(Options& options, Value text) {
   if (equals == std::string::npos) refuse("{} is not of the form TOKEN=BIAS", quote(text));
   model(options).sampling.logit_bias[parse_number<Token>(text.substr(0, equals), 0)] =
       parse_number<float>(text.substr(equals + 1));
+}
+
+void set_dry_breakers(Options& options, Value text) {
+  const json::value list = parse_json(text);
+  if (!list.is_array() || !std::ranges::all_of(list.get_array(), &json::value::is_string)) {
+    refuse("{} is not a JSON array of strings", quote(text));
+  }
+  std::vector<std::string>& breakers = model(options).sampling.dry_sequence_breakers.emplace();
+  for (const json::value& item : list.get_array()) breakers.emplace_back(item.get_string());
 }
 
 // A choice's names stand in the order of its enumeration.
@@ -92,8 +107,7 @@ Flags model_flags() {
 Flags sampling_flags() {
   return {
       sampling_number("temperature", "0 picks the most likely token", &Sampling::temperature),
-      {"top-k", Type::Integer, "N", "Keep the N most likely tokens; 0 keeps all",
-       [](Options& o, Value v) { model(o).sampling.top_k = parse_number<int>(v, -1); }},
+      sampling_integer("top-k", "Keep the N most likely tokens; 0 keeps all", &Sampling::top_k, -1),
       sampling_number("top-p", "Keep the most likely tokens up to this probability", &Sampling::top_p),
       sampling_number("min-p", "Drop tokens under this share of the best one's probability", &Sampling::min_p),
       sampling_number("typical-p", "Keep the most typical tokens up to this probability", &Sampling::typical_p),
@@ -101,6 +115,20 @@ Flags sampling_flags() {
                       &Sampling::repetition_penalty),
       sampling_number("presence-penalty", "Against tokens that the answer already has", &Sampling::presence_penalty),
       sampling_number("frequency-penalty", "The same, for each time it has them", &Sampling::frequency_penalty),
+      sampling_number("top-n-sigma", "Keep the logits within X standard deviations of the best",
+                      &Sampling::top_n_sigma),
+      sampling_number("dry-multiplier", "DRY's penalty for extending a repeat; 0 is off", &Sampling::dry_multiplier),
+      sampling_number("dry-base", "Its factor for each further token (default 1.75)", &Sampling::dry_base),
+      sampling_integer("dry-allowed-length", "The longest repeat without a penalty (default 2)",
+                       &Sampling::dry_allowed_length, 0),
+      sampling_integer("dry-penalty-last-n", "How far back DRY looks; -1 is all (default 64)",
+                       &Sampling::dry_penalty_last_n, -1),
+      {"dry-sequence-breakers", Type::Text, "JSON", "An array of the strings that end a repeat", set_dry_breakers},
+      sampling_number("xtc-probability", "How often XTC drops the top choices; 0 is off", &Sampling::xtc_probability),
+      sampling_number("xtc-threshold", "The probability of a top choice (default 0.1)", &Sampling::xtc_threshold),
+      sampling_integer("mirostat", "2 puts Mirostat 2 in the filters' place; 0 is off", &Sampling::mirostat, 0),
+      sampling_number("mirostat-tau", "The surprise that it aims at, in bits (default 5)", &Sampling::mirostat_tau),
+      sampling_number("mirostat-eta", "Its learning rate (default 0.1)", &Sampling::mirostat_eta),
       {"logit-bias", Type::List, "TOKEN=BIAS,...", "Added to the logits of these token ids", add_logit_bias},
       {"seed", Type::Integer, "N", "Makes sampling repeatable (default: a fresh one for each request)",
        [](Options& o, Value v) { model(o).sampling.seed = parse_number<std::uint64_t>(v); }},
@@ -137,10 +165,13 @@ Flags server_flags() {
       {"latency-target-ms", Type::Number, "MS", "The longest gap between a stream's tokens (default: measured)",
        [](Options& o, Value v) { o.engine.latency_target_ms = duration(v); }},
       {"heartbeat-seconds", Type::Number, "SECONDS",
-       fmt::format("A silent stream gets a comment this often; 0 sends none (default {})", server.heartbeat_seconds),
+       fmt::format("A silent stream gets a sign of life this often; 0 sends none (default {})",
+                   server.heartbeat_seconds),
        [](Options& o, Value v) { o.server.heartbeat_seconds = duration(v, 0); }},
       {"embed-token-ids", Type::Switch, "", "Let /v1/embeddings take token ids, which must be the model's own",
        [](Options& o, Value v) { o.server.embed_token_ids = parse_switch(v); }},
+      {"media-placeholders", Type::Switch, "", "Put a short text in place of a chat's images, audio and files",
+       [](Options& o, Value v) { o.server.media_placeholders = parse_switch(v); }},
       {"api-key", Type::Secret, "KEY", "The key that every request must carry",
        [](Options& o, Value v) { o.server.api_key = v; }},
       {"api-key-file", Type::Path, "FILE", "A TOML file of keys, each with its own limits",
@@ -202,6 +233,8 @@ Flags prompt_flags() {
       {"system", Type::Text, "TEXT", "The chat's system message", [](Options& o, Value v) { o.run.system = v; }},
       {"max-tokens", Type::Integer, "TOKENS", "The longest answer (default: what the context leaves)",
        [](Options& o, Value v) { o.run.max_tokens = positive(v); }},
+      {"json-schema", Type::Text, "SCHEMA", "Hold each answer to this JSON Schema, or to the one in this file",
+       [](Options& o, Value v) { o.run.json_schema = v; }},
       {"raw", Type::Switch, "", "Continue the text as it is, without the chat template",
        [](Options& o, Value v) { o.run.raw = parse_switch(v); }},
       {"stdin", Type::Switch, "", "Wait for standard input, however long it is silent",

@@ -34,6 +34,7 @@ struct RunOptions {
   std::optional<std::string> prompt;
   std::optional<std::string> system;
   std::optional<int> max_tokens;
+  std::optional<std::string> json_schema;  // The schema itself, or its file.
   bool raw = false;
   bool wait_for_input = false;
   bool stats = false;

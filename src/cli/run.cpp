@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -41,9 +42,34 @@ class Interrupter {
   std::shared_ptr<Generation> generation_;
 };
 
+std::optional<Constraint> constraint_of(const RunOptions& options) {
+  if (!options.json_schema) return std::nullopt;
+  const std::string& value = *options.json_schema;
+  const std::size_t start = value.find_first_not_of(" \t\r\n");
+  const bool is_inline = start != std::string::npos && value[start] == '{';
+  Constraint constraint{.text = is_inline ? value : read_text_file(value), .field = "--json-schema"};
+  // Before the model is loaded, which may take long.
+  try {
+    parse_json(constraint.text);
+  } catch (const Error& error) {
+    refuse_field(constraint.field, "{}", error.what());
+  }
+  return constraint;
+}
+
+// Thinking is no part of the answer, so a script that reads standard output does not get it.
+void print_thinking(const std::string& text) {
+  if (::isatty(STDOUT_FILENO) == 0) {
+    std::fputs(harmless(text).c_str(), stderr);
+  } else {
+    print(surface_of(STDOUT_FILENO).colour ? "\x1b[2m" + harmless(text) + "\x1b[0m" : harmless(text));
+  }
+}
+
 class Conversation {
  public:
-  Conversation(const Options& options, bool interactive) : options_(options.run), interactive_(interactive) {
+  Conversation(const Options& options, bool interactive)
+      : options_(options.run), interactive_(interactive), constraint_(constraint_of(options.run)) {
     handle_signals({SIGINT}, [interrupter = interrupter_](int) { interrupter->interrupt(); });
     engine_ = std::make_unique<Engine>(options.engine);
     require_task(engine_->models().front(), Task::Generate, "run");
@@ -65,14 +91,18 @@ class Conversation {
     Chat chat = chat_;
     chat.messages.push_back({"user", text});
     const std::shared_ptr<Generation> generation = engine_->submit({.prompt = raw_ ? Prompt(Text{text}) : Prompt(chat),
+                                                                    .constraint = constraint_,
                                                                     .max_tokens = options_.max_tokens,
                                                                     .truncate = interactive_});
     interrupter_->watch(generation);
-    std::string reply;
+    Message reply{.role = "assistant"};
     Final final;
     while (const std::optional<Event> event = generation->next()) {
       if (const auto* delta = std::get_if<Delta>(&*event)) {
-        reply += delta->text;
+        if (!delta->reasoning.empty()) print_thinking(delta->reasoning);
+        reply.reasoning += delta->reasoning;
+        if (!reply.reasoning.empty() && reply.content.empty() && !delta->text.empty()) print_thinking("\n\n");
+        reply.content += delta->text;
         print(harmless(delta->text));
       } else {
         final = std::get<Final>(*event);
@@ -86,7 +116,7 @@ class Conversation {
     if (final.error && final.error->status() != Status::Cancelled) throw Error(*final.error);
     if (final.usage.truncated_tokens > 0)
       std::fputs("(The context is full: the oldest turns were left out.)\n", stderr);
-    chat.messages.push_back({"assistant", reply});
+    chat.messages.push_back(std::move(reply));
     chat_ = std::move(chat);
     return !final.error;
   }
@@ -94,6 +124,7 @@ class Conversation {
  private:
   const RunOptions& options_;
   const bool interactive_;
+  const std::optional<Constraint> constraint_;
   const std::shared_ptr<Interrupter> interrupter_ = std::make_shared<Interrupter>();
   std::unique_ptr<Engine> engine_;
   bool raw_ = false;
