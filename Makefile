@@ -6,12 +6,12 @@ PYTHON := .venv/bin/python
 # One word for the shell, even with spaces in it. Not every shell expands the ~ in MODEL=~/file.
 MODEL_WORD = $(if $(MODEL),'$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(MODEL)))')
 
-.PHONY: help run build test test-arm test-data lint format sanitize soak bench fuzz oracle clean venv
+.PHONY: help run build test test-arm test-data lint format sanitize soak check-lm-eval check-aiperf bench fuzz oracle clean venv
 # The goals share apt's lock and the build folder. Each is parallel within itself.
 .NOTPARALLEL:
 
 help: ## Show these goals
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 run: build ## Serve MODEL (default: SmolLM2-360M-Instruct), with the flags in ARGS
 	@exec build/tickwise serve $(or $(MODEL_WORD),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
@@ -50,6 +50,12 @@ test-arm: ## Cross-compile the kernels for Arm and run their tests under qemu-us
 
 soak: build venv ## Drive 200 mixed clients for ten minutes; takes MODEL, and the driver's flags in ARGS
 	$(PYTHON) tests/e2e/soak.py $(MODEL_WORD) $(ARGS)
+
+check-lm-eval: build test-data ## Check that lm-eval scores a task through the server as with transformers (installs torch)
+	$(PYTHON) tests/e2e/check_lm_eval.py
+
+check-aiperf: build test-data ## Check that AIPerf runs against the server without an error
+	$(PYTHON) tests/e2e/check_aiperf.py
 
 bench: build venv ## Measure against llama.cpp and OpenVINO, and update docs/performance.md; try ARGS=--help
 	@PYTHONPATH=scripts exec $(PYTHON) bench/side_by_side.py $(ARGS)
