@@ -26,7 +26,7 @@ struct Tool {
   std::string name;
   std::optional<std::string> description;
   std::string parameters;      // A JSON Schema of an object, as text. Empty for a tool without parameters.
-  std::optional<bool> strict;  // Only shown to the model: arguments are always held to the schema.
+  std::optional<bool> strict;  // If true, a schema that cannot be enforced in full is refused.
 };
 
 inline constexpr std::size_t kMaxTools = 512;

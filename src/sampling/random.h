@@ -6,10 +6,11 @@
 namespace tickwise {
 
 // Keeps apart the numbers that different decisions draw at one position.
-enum class Purpose : std::uint8_t { PickToken, ExcludeTopChoices };
+enum class DrawPurpose : std::uint8_t { PickToken, ExcludeTopChoices };
 
 // A number in [0, 1) that depends on its arguments alone, so no schedule, retry or rejected draft can change it.
-constexpr double random_fraction(std::uint64_t seed, std::uint64_t choice, std::uint64_t position, Purpose purpose) {
+constexpr double random_fraction(std::uint64_t seed, std::uint64_t choice, std::uint64_t position,
+                                 DrawPurpose purpose) {
   std::uint64_t state = 0;
   for (const std::uint64_t word : {seed, choice, position, static_cast<std::uint64_t>(purpose)}) {
     // One round of SplitMix64 per word.

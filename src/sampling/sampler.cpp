@@ -73,7 +73,7 @@ void Sampler::shape(std::span<float> row) const {
   }
   if (top_n_sigma_ > 0) keep_near_peak(row, top_n_sigma_);
   logits_to_weights(row, filters_);
-  if (random_fraction(seed_, choice_, position_, Purpose::ExcludeTopChoices) < xtc_probability_) {
+  if (random_fraction(seed_, choice_, position_, DrawPurpose::ExcludeTopChoices) < xtc_probability_) {
     exclude_top_choices(row, xtc_threshold_);
   }
 }
@@ -115,7 +115,7 @@ Sample Sampler::sample(std::span<float> logits, std::span<const Token> banned, s
   if (filters_.temperature == 0) {
     result.token = find_peak(logits).token;
   } else {
-    result.token = pick_by_weight(logits, random_fraction(seed_, choice_, position_, Purpose::PickToken));
+    result.token = pick_by_weight(logits, random_fraction(seed_, choice_, position_, DrawPurpose::PickToken));
   }
   if (mirostat_) result.surprise = std::log2(sum_of(logits) / logits[result.token]);
   if (logprobs) result.logprob = result.row.of(raw[result.token]);
