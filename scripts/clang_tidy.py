@@ -36,7 +36,7 @@ def sources_of(file: Path, bundles: Path) -> tuple[Path, ...]:
 
 def read_compilations(build: Path) -> dict[Path, Compilation]:
     """By source."""
-    compilations = {}
+    compilations: dict[Path, Compilation] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         file = Path(entry["file"]).resolve()
