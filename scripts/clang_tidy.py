@@ -40,9 +40,10 @@ def read_compilations(build: Path) -> dict[Path, Compilation]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         file = Path(entry["file"]).resolve()
-        compilation = Compilation(
-            words[0], tuple(words[1 : words.index("-o")]), file, sources_of(file, build / "bundles")
-        )
+        sources = sources_of(file, build / "bundles")
+        # Once the sources are joined elsewhere, they still find the headers beside them.
+        flags = (*words[1 : words.index("-o")], f"-iquote{sources[0].parent}")
+        compilation = Compilation(words[0], flags, file, sources)
         compilations |= dict.fromkeys(compilation.sources, compilation)
     return compilations
 

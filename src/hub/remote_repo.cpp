@@ -15,7 +15,6 @@
 namespace tickwise::hub {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 std::optional<std::uint64_t> parse_count(std::string_view text) {
@@ -71,16 +70,17 @@ void RemoteRepo::read_listing() {
   }
 }
 
-fs::path RemoteRepo::fetch(const std::string& name, const RepoCache& cache, const DownloadProgress& progress) {
-  fs::path path = cache.snapshot(commit_) / name;
-  if (fs::exists(path)) return path;
+std::filesystem::path RemoteRepo::fetch(const std::string& name, const RepoCache& cache,
+                                        const DownloadProgress& progress) {
+  std::filesystem::path path = cache.snapshot(commit_) / name;
+  if (std::filesystem::exists(path)) return path;
   File file;
   with_retries([&] { file = describe(name); });
   OpenedFile lock(cache.lock_file(file.checksum));
   lock.lock();
-  if (fs::exists(path)) return path;
-  const fs::path blob = cache.blob(file.checksum);
-  if (!fs::exists(blob) || fs::file_size(blob) != file.size) download(file, blob, progress);
+  if (std::filesystem::exists(path)) return path;
+  const std::filesystem::path blob = cache.blob(file.checksum);
+  if (!std::filesystem::exists(blob) || std::filesystem::file_size(blob) != file.size) download(file, blob, progress);
   cache.link(commit_, name, file.checksum);
   return path;
 }
@@ -106,12 +106,12 @@ RemoteRepo::File RemoteRepo::describe(const std::string& name) {
   return file;
 }
 
-void RemoteRepo::download(const File& file, const fs::path& blob, const DownloadProgress& progress) {
-  const fs::path partial_path = blob.string() + ".incomplete";
+void RemoteRepo::download(const File& file, const std::filesystem::path& blob, const DownloadProgress& progress) {
+  const std::filesystem::path partial_path = blob.string() + ".incomplete";
   OpenedFile partial(partial_path);
-  if (fs::file_size(partial_path) > file.size) partial.clear();
-  std::uint64_t done = fs::file_size(partial_path);
-  const std::uint64_t room = fs::space(partial_path).available;
+  if (std::filesystem::file_size(partial_path) > file.size) partial.clear();
+  std::uint64_t done = std::filesystem::file_size(partial_path);
+  const std::uint64_t room = std::filesystem::space(partial_path).available;
   if (file.size - done > room) {
     fail(Status::ResourceExhausted, "{}: {} needs {} more, but {} has {} free; HF_HOME moves the cache", repo_,
          file.name, format_size(file.size - done), blob.parent_path().string(), format_size(room));
@@ -123,7 +123,7 @@ void RemoteRepo::download(const File& file, const fs::path& blob, const Download
     partial.clear();
     done = 0;
   }
-  fs::remove(partial_path);
+  std::filesystem::remove(partial_path);
   fail(Status::Unknown, "{}: {} does not match its checksum, and was discarded", repo_, file.name);
 }
 

@@ -58,7 +58,8 @@ Listener::Listener(Network& network, Handler& handler, const Limits& limits, dou
   network.start([this](std::unique_ptr<Socket> socket) { accept(std::move(socket)); });
 }
 
-Listener::~Listener() {
+// Asio may throw here, and then ending the program is right: the network thread would go on to use this object.
+Listener::~Listener() {  // NOLINT(bugprone-exception-escape)
   context_.network.stop([this] {
     for (const auto& connection : std::exchange(served_, {})) connection->close();
     for (const auto& connection : std::exchange(refused_, {})) connection->close();

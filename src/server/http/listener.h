@@ -14,7 +14,7 @@ class Listener {
   // Starts to accept. The network and the handler must outlive it. A heartbeat of 0 seconds sends none.
   Listener(Network& network, Handler& handler, const Limits& limits, double heartbeat_seconds);
   // Closes every connection and stops the network's thread.
-  ~Listener();
+  ~Listener();  // NOLINT(bugprone-exception-escape)
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
 
