@@ -46,7 +46,7 @@ test-arm: ## Cross-compile the kernels for Arm and run their tests under qemu-us
 	@scripts/packages.sh build unit arm
 	cmake -S tests/arm -B build/arm -G Ninja --log-level=WARNING
 	cmake --build build/arm
-	ctest --test-dir build/arm --output-on-failure --no-tests=error
+	ctest --test-dir build/arm --parallel "$$(nproc)" --output-on-failure --no-tests=error
 
 soak: build venv ## Drive 200 mixed clients for ten minutes; takes MODEL, and the driver's flags in ARGS
 	$(PYTHON) tests/e2e/soak.py $(MODEL_WORD) $(ARGS)

@@ -35,7 +35,13 @@ target_link_libraries(backends_test PRIVATE googletest)
 
 enable_testing()
 set(qemu qemu-aarch64 -L /usr/aarch64-linux-gnu)
-add_test(NAME arm COMMAND ${qemu} -cpu max $<TARGET_FILE:backends_test> --gtest_brief=1)
+# Emulation is slow, so the tests are dealt out to processes that can run side by side.
+set(shards 7)
+foreach(number RANGE 1 ${shards})
+  math(EXPR index "${number} - 1")
+  add_test(NAME arm_${number} COMMAND ${qemu} -cpu max $<TARGET_FILE:backends_test> --gtest_brief=1)
+  set_property(TEST arm_${number} PROPERTY ENVIRONMENT GTEST_TOTAL_SHARDS=${shards} GTEST_SHARD_INDEX=${index})
+endforeach()
 # This one has the dot product extension and no i8mm.
 add_test(NAME arm_without_i8mm COMMAND ${qemu} -cpu cortex-a76 $<TARGET_FILE:backends_test> --gtest_brief=1
                                        --gtest_filter=*MatchesDoublePrecision*)
