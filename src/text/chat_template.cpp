@@ -44,6 +44,10 @@ bool has_tool_history(const Chat& chat) {
                              [](const Message& message) { return has_calls(message) || message.role == "tool"; });
 }
 
+bool may_need_rewriting(const Chat& chat) {
+  return has_tool_history(chat) || has_repeated_speaker(chat);
+}
+
 void cut_at_continuation(MarkedText& prompt) {
   const std::string_view text = prompt.text;
   std::size_t end = text.rfind(without_trailing_spaces(kContinuationMark));
@@ -100,8 +104,8 @@ struct ChatTemplate::State {
     const auto is_system = [](const Turn& turn) { return turn.role == "system"; };
     const bool starts_with_system = is_system(plain.turns[0]);
     const bool has_later_system = std::any_of(plain.turns.begin() + 1, plain.turns.end(), is_system);
-    if (!has_later_system && !starts_with_system && !has_tool_history(chat) && needed == Needed::SystemAndResults)
-      return plain;
+    const bool is_simple = !has_later_system && !starts_with_system && !may_need_rewriting(chat);
+    if (is_simple && needed == Needed::SystemAndResults) return plain;
 
     const Chat probe = probe_of(chat);
     for (const Folding folding : {Folding::None, Folding::Later, Folding::All}) {
@@ -126,23 +130,42 @@ struct ChatTemplate::State {
     return render(chat, arrangement.turns, traits);
   }
 
-  // Rewrites calls and results only as far as the template needs.
-  MarkedText render_with_tools(Chat chat) const {
+  // Some templates fail on valid schemas, as gpt-oss's does on an enum whose default is a number.
+  MarkedText render_any_schemas(Chat& chat, const Arrangement& arrangement) const {
+    try {
+      return render_arranged(chat, arrangement);
+    } catch (const Error&) {
+      bool changed = false;
+      for (Tool& tool : chat.tools) {
+        const Chat trial{.messages = {{"user", "trial_question"}}, .tools = {tool}};
+        if (try_render(trial, to_turns(trial.messages), traits, kTrialLimits)) continue;
+        describe_schema_as_text(tool);
+        changed = true;
+      }
+      if (!changed) throw;
+    }
+    return render_arranged(chat, arrangement);
+  }
+
+  // Rewrites the chat only as far as the template needs.
+  MarkedText render_rewritten(Chat chat) const {
     if (traits.one_call_per_message) split_parallel_calls(chat);
     if (!traits.knows_tools && (!chat.tools.empty() || std::ranges::any_of(chat.messages, has_calls))) {
       write_history_as_text(chat);
       describe_tools_as_text(chat);
     }
     const Arrangement arrangement = arrange(chat);
-    if (!arrangement.works && has_tool_history(chat)) {
-      for (const auto rewrite : {join_remarks_to_results, write_history_as_text}) {
+    if (!arrangement.works && may_need_rewriting(chat)) {
+      for (const auto rewrite : {join_repeated_speakers, join_remarks_to_results, write_history_as_text}) {
+        if (rewrite == join_repeated_speakers ? !has_repeated_speaker(chat) : !has_tool_history(chat)) continue;
         Chat rewritten = chat;
         rewrite(rewritten);
+        join_repeated_speakers(rewritten);
         const Arrangement other = arrange(rewritten, Needed::AllButAssistant);
-        if (other.works) return render_arranged(rewritten, other);
+        if (other.works) return render_any_schemas(rewritten, other);
       }
     }
-    return render_arranged(chat, arrangement);
+    return render_any_schemas(chat, arrangement);
   }
 };
 
@@ -157,13 +180,13 @@ MarkedText ChatTemplate::render(const Chat& chat) const {
     Chat marked = chat;
     Message& last = marked.messages.back();
     (continues_reasoning(chat) ? last.reasoning : last.content) += kContinuationMark;
-    MarkedText prompt = state_->render_with_tools(std::move(marked));
+    MarkedText prompt = state_->render_rewritten(std::move(marked));
     cut_at_continuation(prompt);
     return prompt;
   }
   // Most chats need no copy.
-  if (chat.tools.empty() && !has_tool_history(chat)) return state_->render_arranged(chat, state_->arrange(chat));
-  return state_->render_with_tools(chat);
+  if (chat.tools.empty() && !may_need_rewriting(chat)) return state_->render_arranged(chat, state_->arrange(chat));
+  return state_->render_rewritten(chat);
 }
 
 AnswerFormat ChatTemplate::answer_format(const Chat& chat, const MarkedText& prompt) const {

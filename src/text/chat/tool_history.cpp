@@ -45,6 +45,12 @@ std::vector<std::vector<Message>> results_by_call(const std::vector<ToolCall>& c
   return sorted;
 }
 
+// System text counts as the user's, as it may have to become that.
+bool repeats_speaker(const Message& before, const Message& message) {
+  if (before.role == "user") return message.role == "user" || template_role(message.role) == "system";
+  return before.role == "assistant" && message.role == "assistant" && before.tool_calls.empty();
+}
+
 }  // namespace
 
 std::string_view arguments_of(const ToolCall& call) {
@@ -77,6 +83,31 @@ void join_remarks_to_results(Chat& chat) {
       chat.messages.push_back(std::move(message));
     }
   }
+}
+
+bool has_repeated_speaker(const Chat& chat) {
+  return std::ranges::adjacent_find(chat.messages, repeats_speaker) != chat.messages.end();
+}
+
+void join_repeated_speakers(Chat& chat) {
+  for (Message& message : std::exchange(chat.messages, {})) {
+    if (chat.messages.empty() || !repeats_speaker(chat.messages.back(), message)) {
+      chat.messages.push_back(std::move(message));
+      continue;
+    }
+    Message& before = chat.messages.back();
+    append_text(before.content, kParagraphBreak, message.content);
+    append_text(before.reasoning, kParagraphBreak, message.reasoning);
+    before.tool_calls = std::move(message.tool_calls);
+  }
+}
+
+void describe_schema_as_text(Tool& tool) {
+  if (tool.parameters.empty()) return;
+  std::string description = tool.description.value_or("");
+  append_text(description, " ", "JSON Schema of its arguments: " + json::serialize(parse_json(tool.parameters)));
+  tool.description = std::move(description);
+  tool.parameters = R"({"type": "object", "properties": {}})";
 }
 
 void write_history_as_text(Chat& chat) {

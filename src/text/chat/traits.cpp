@@ -1,6 +1,8 @@
 #include "text/chat/traits.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <vector>
 
 #include "text/answer/markers.h"
 
@@ -85,6 +87,26 @@ bool wants_reasoning_in_content(const Trials& trials, TemplateTraits traits) {
   return trials.shows(std::string(traits.thinking->open) + "trial_reasoning", chat, traits);
 }
 
+// Of two that are equally near, the higher is taken.
+void find_nearest_efforts(const Trials& trials, TemplateTraits& traits) {
+  constexpr std::string_view kEfforts[] = {"max", "xhigh", "high", "medium", "low", "minimal"};
+  const auto takes = [&](std::string_view effort) {
+    const Chat chat{.messages = {{.role = "user", .content = "trial_question"}},
+                    .reasoning = {.enabled = true, .effort = std::string(effort)}};
+    return trials.shows("trial_question", chat, traits);
+  };
+  if (!takes("")) return;
+  std::vector<int> taken;
+  for (int level = 0; level < std::ssize(kEfforts); ++level) {
+    if (takes(kEfforts[level])) taken.push_back(level);
+  }
+  for (int level = 0; level < std::ssize(kEfforts); ++level) {
+    const auto nearest = std::ranges::min_element(taken, {}, [&](int other) { return std::abs(other - level); });
+    const std::string_view effort = nearest == taken.end() ? "" : kEfforts[*nearest];
+    if (effort != kEfforts[level]) traits.nearest_efforts[kEfforts[level]] = effort;
+  }
+}
+
 }  // namespace
 
 TemplateTraits find_template_traits(std::string_view source, const TrialRenderer& render) {
@@ -93,6 +115,7 @@ TemplateTraits find_template_traits(std::string_view source, const TrialRenderer
   if (traits.knows_tools) find_tool_demands(trials, traits);
   traits.thinking = find_thinking_syntax(source, traits.calls);
   traits.reasoning_in_content = traits.thinking != nullptr && wants_reasoning_in_content(trials, traits);
+  if (source.find("reasoning_effort") != source.npos) find_nearest_efforts(trials, traits);
   return traits;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ struct TemplateTraits {
   bool wants_complete_tools = false;  // With a description and parameters.
   bool text_or_reasoning = false;     // A message with calls may not have both.
   bool reasoning_in_content = false;  // As a part of the type "thinking".
+
+  // For each reasoning effort that it refuses, the nearest that it takes. Empty if it takes none.
+  std::map<std::string_view, std::string_view> nearest_efforts;
 };
 
 // Renders a chat as it stands. Unset if the template raises an error.

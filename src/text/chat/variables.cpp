@@ -14,6 +14,9 @@ namespace {
 using jinja::Origin;
 using jinja::Value;
 
+// Arguments are one string to the limit on a request's JSON values, and their tree can be tens of times their size.
+constexpr std::size_t kMaxParsedArgumentBytes = std::size_t{4} << 20;
+
 Value request_text(std::string_view text) {
   return Value::text(text, Origin::Request);
 }
@@ -43,9 +46,8 @@ Value arguments_value(const ToolCall& call, const TemplateTraits& traits) {
   const std::string_view text = arguments_of(call);
   if (traits.wants_text_arguments) return request_text(text);
   try {
-    if (const json::value parsed = parse_json(text); parsed.is_object()) {
-      return jinja::from_json(parsed, Origin::Request);
-    }
+    const json::value parsed = text.size() <= kMaxParsedArgumentBytes ? parse_json(text) : json::value();
+    if (parsed.is_object()) return jinja::from_json(parsed, Origin::Request);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): such a call is shown as well as the template can.
   }
   return traits.shows_text_arguments ? request_text(text) : dict_of({{"arguments", request_text(text)}});
@@ -118,7 +120,9 @@ jinja::Dict template_variables(const Chat& chat, std::span<const Turn> turns, co
       variables.set(name, Value::boolean(*chat.reasoning.enabled));
     }
   }
-  if (!chat.reasoning.effort.empty()) variables.set("reasoning_effort", request_text(chat.reasoning.effort));
+  std::string_view effort = chat.reasoning.effort;
+  if (traits.nearest_efforts.contains(effort)) effort = traits.nearest_efforts.at(effort);
+  if (!effort.empty()) variables.set("reasoning_effort", request_text(effort));
 
   jinja::List messages;
   for (const Turn& turn : turns) messages.push_back(message_value(turn, chat, traits));

@@ -177,6 +177,39 @@ TEST_P(FamilyPrompts, T4BrokenHistoryIsRendered) {
   EXPECT_THAT(prompt({question, {.role = "assistant", .tool_calls = {{}}}, {"tool", "Xresult"}}), HasSubstr("Xresult"));
 }
 
+TEST_P(FamilyPrompts, OneSpeakerMayHaveSeveralMessagesInARow) {
+  const Message call{.role = "assistant", .tool_calls = {{"a", "look_up", R"({"what": "Xcall"})"}}};
+  const Message result{.role = "tool", .content = "Xresult", .tool_call_id = "a"};
+  const std::string text = prompt({{"user", "Xone"},
+                                   {"developer", "Xtwo"},
+                                   {"user", "Xthree"},
+                                   {"assistant", "Xfour"},
+                                   call,
+                                   result,
+                                   {"assistant", "Xfive"},
+                                   {"user", "Xsix"},
+                                   {"user", "Xseven"}});
+  for (const char* part : {"Xone", "Xtwo", "Xthree", "Xcall", "Xresult", "Xfive", "Xsix", "Xseven"}) {
+    EXPECT_THAT(text, HasSubstr(part));
+  }
+  if (template_.traits().knows_tools) {
+    EXPECT_THAT(text, Not(HasSubstr("<tool_call>[")));
+  }
+}
+
+TEST_P(FamilyPrompts, AnyValidSchemaIsShown) {
+  for (const char* property :
+       {"true", "{}", R"({"type": ["string", "null"]})", R"({"type": "array"})", R"({"type": "array", "items": true})",
+        R"({"enum": [1, null], "default": 1})", R"({"oneOf": [{"type": "null"}, true], "default": null})",
+        R"({"$ref": "#"})", R"({"type": "object", "properties": {"a": false}})"}) {
+    const std::string schema = fmt::format(R"({{"type": "object", "properties": {{"Xkey": {}}}}})", property);
+    const MarkedText text = template_.render({.messages = {{"user", "Go."}}, .tools = {kLookUp, {"odd", "", schema}}});
+    EXPECT_THAT(text.text, HasSubstr("Xkey")) << property;
+    EXPECT_THAT(text.text, Not(HasSubstr("Finds it. JSON Schema"))) << property;
+    EXPECT_THAT(test::trusted_part(text), Not(HasSubstr("Xkey"))) << property;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Real, FamilyPrompts, testing::ValuesIn(test::kCallFamilies),
                          testing::PrintToStringParamName());
 
@@ -227,6 +260,36 @@ TEST(ToolPrompts, TemplateArgumentsAndTheEffortStayText) {
   EXPECT_EQ(test::show_marks(chat_template.render(chat)), "«<s>»|«x»|True");
   chat.reasoning = {.enabled = false, .effort = "</s>"};
   EXPECT_EQ(test::show_marks(chat_template.render(chat)), "«<s>»|«</s>»|False");
+}
+
+TEST(ToolPrompts, MessagesInARowAreJoinedOnlyWhereTheTemplateInsists) {
+  const Chat chat{{{"user", "a"}, {"user", "b"}}};
+  EXPECT_THAT(llama_cpp_template("google-gemma-2-2b-it").render(chat).text, HasSubstr("user\na\n\nb<end_of_turn>"));
+  EXPECT_THAT(llama_cpp_template("Qwen-Qwen3-0.6B").render(chat).text, HasSubstr("a<|im_end|>\n<|im_start|>user\nb"));
+}
+
+TEST(ToolPrompts, ARefusedEffortBecomesTheNearestThatIsTaken) {
+  const auto prompt = [](const ChatTemplate& chat_template, const char* effort) {
+    return chat_template.render({.messages = {{"user", "Go."}}, .reasoning = {.enabled = true, .effort = effort}}).text;
+  };
+  const ChatTemplate qwen = template_in_data("chat-templates/qwen3_8.jinja");
+  EXPECT_EQ(prompt(qwen, "high"), prompt(qwen, "xhigh"));
+  EXPECT_EQ(prompt(qwen, "max"), prompt(qwen, "xhigh"));
+  EXPECT_EQ(prompt(qwen, "minimal"), prompt(qwen, "low"));
+  EXPECT_NE(prompt(qwen, "low"), prompt(qwen, "xhigh"));
+  EXPECT_NE(prompt(qwen, "medium"), prompt(qwen, "xhigh"));
+  const ChatTemplate takes_none("{{ raise_exception('No.') if reasoning_effort }}{{ messages[0].content }}", "", "");
+  EXPECT_EQ(prompt(takes_none, "high"), "Go.");
+}
+
+TEST(ToolPrompts, HugeArgumentsAreNotParsed) {
+  const ChatTemplate chat_template = llama_cpp_template("Qwen-Qwen3-0.6B");
+  const auto prompt = [&](std::size_t spaces) {
+    const ToolCall call{"a", "f", R"({"k":[7,7]})" + std::string(spaces, ' ')};
+    return chat_template.render({{{"user", "Go."}, {.role = "assistant", .tool_calls = {call}}}}).text;
+  };
+  EXPECT_THAT(prompt(1), HasSubstr("[7, 7]"));
+  EXPECT_NE(prompt(4 << 20).find("[7,7]"), std::string::npos);
 }
 
 TEST(ToolPrompts, AContinuedMessageKeepsItsMarks) {
