@@ -96,14 +96,13 @@ Chat Truncation::of_chat(const ModelText& text, const Chat& chat) const {
   };
   const auto encode = [&](const Chat& shorter) { return tokenizer.encode(text.render(shorter), false); };
 
-  // Each cut drops at least a step, so only the last few can fit: look at those, newest first.
   const std::vector<std::size_t> candidates = cuts(tokenizer, chat, first_turn);
   Chat last_turn = resumed_at(candidates.back());
   const std::vector<Token> tokens = encode(last_turn);
   if (fits(tokens)) {
-    auto cut = candidates.rbegin();
-    while (cut + 1 != candidates.rend() && fits(encode(resumed_at(cut[1])))) ++cut;
-    return resumed_at(*cut);
+    // By halves, because any number of cuts may fit where the template leaves out most of the text.
+    const auto is_too_long = [&](std::size_t cut) { return !fits(encode(resumed_at(cut))); };
+    return resumed_at(*std::partition_point(candidates.begin(), candidates.end() - 1, is_too_long));
   }
 
   const auto longest = std::ranges::max_element(last_turn.messages.begin() + first_turn, last_turn.messages.end(), {},
