@@ -63,7 +63,7 @@ class StepLoop {
   const int max_queue_;
   const std::uint64_t max_request_bytes_;
   const std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
-  // Of embeddings, rankings and echoes. They count until their channel goes, since a slow reader holds the whole answer.
+  // Of embeddings, rankings and echoes. They count until their channel goes: a slow reader holds the whole answer.
   const std::shared_ptr<std::atomic<std::uint64_t>> batch_bytes_ = std::make_shared<std::atomic<std::uint64_t>>(0);
 
   mutable std::mutex mutex_;  // Guards this group, and is never held during a step.

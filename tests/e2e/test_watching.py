@@ -86,7 +86,7 @@ def imitation(answer):
 
 
 def test_explain_draws_the_receipt_to_scale(tiny):
-    answer = tiny.complete(token_ids(90, seed=71), 30)
+    answer = tiny.complete(token_ids(90, seed=71), 30, cache_salt="explain")
     receipt = answer["stats"]
     title, bar, *rest = output_of("explain", answer["id"], "--url", tiny.url).splitlines()
     assert title.startswith(f"{answer['id']}  tiny  OK  ") and len(bar) == 80
