@@ -24,20 +24,41 @@ UNUSED = ["converter_ext/*.cc", "json_schema_converter.cc", "lark_converter.cc",
 # Each is a file, a text in it, and what takes its place, in which @ is that text.
 PATCHES = [
     # XGrammar cannot be interrupted, so its inner loops get calls to src/grammar/effort.cpp, which throws at a limit.
-    ("support/logging.h", "namespace xgrammar {", "@ void CountStep(); void CountGrowth(); void CountBytes(size_t);"),
+    ("support/logging.h", "namespace xgrammar {", "@ void CountStep(); void CountGrowth(int amount = 1);"),
+    ("support/logging.h", "namespace xgrammar {", "@ void CountBytes(size_t); void CheckHistory(size_t);"),
     ("earley_parser.cc", "EarleyParser::Scan(const ParserState& state, const uint8_t ch) {", "@ CountStep();"),
     ("earley_parser.cc", "RepeatDetector::IsVisited(const ParserState& state) const {", "@ CountStep();"),
     ("earley_parser.cc", "for (const auto& [ref_id, parent_state] : parent_states_map) {", "@ CountStep();"),
     ("earley_parser.cc", "for (const auto& parent_state_iter : parent_states_map) {", "@ CountStep();"),
     ("earley_parser.cc", "return StateEqualForParsing()(s.second, state_)", "CountStep(); @"),
     ("grammar_functor.h", "virtual T VisitExpr(const GrammarExpr& grammar_expr) {", "@ CountStep();"),
-    ("grammar_builder.cc", "GrammarBuilder::AddGrammarExpr(const GrammarExpr& grammar_expr) {", "@ CountGrowth();"),
+    (
+        "grammar_builder.cc",
+        "GrammarBuilder::AddGrammarExpr(const GrammarExpr& grammar_expr) {",
+        "@ CountGrowth(1 + grammar_expr.data_len / 8);",
+    ),
     ("fsm.cc", "  int AddState() {", "@ CountGrowth();"),
     ("fsm.cc", "  void AddEdge(int from, int to, int32_t min, int32_t max) {", "@ CountGrowth();"),
     (
         "grammar_compiler.cc",
         "grammar_matcher.GetAdaptiveTokenMask(is_root_rule);",
         "@ CountBytes(sizeof(AdaptiveTokenMask) + MemorySize(cur_adaptive_token_mask_cache));",
+    ),
+    (
+        "support/compact_2d_array.h",
+        "int32_t size() const { return static_cast<int32_t>(indptr_.size()) - 1; }",
+        "@ size_t Bytes() const { return data_.size() * sizeof(DataType); }",
+    ),
+    (
+        "earley_parser.cc",
+        "scanable_state_history_.PushBack(tmp_states_to_be_added_);",
+        "@ CheckHistory(scanable_state_history_.Bytes() + rule_id_to_completable_states_.Bytes());",
+    ),
+    # It would follow repeats of repeats by recursion: without end for root ::= root?, and too deep for a long chain.
+    (
+        "grammar_functor.cc",
+        "const auto& ref_choice = base_grammar_->GetGrammarExpr(ref_rule_body[0]);\n    if (ref_choice.size() == 1",
+        "@ && base_grammar_->GetGrammarExpr(ref_choice[0]).type != GrammarBuilder::GrammarExprType::kRepeat",
     ),
     # No more forced text than one draft can use.
     ("grammar_matcher.cc", "while (can_find_next_char) {", "@ if (num_accepted_chars == 128) break;"),

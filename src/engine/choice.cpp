@@ -19,7 +19,10 @@ Choice::Choice(const PreparedRequest& request, int index, Guessing guessing)
       guessing_(guessing),
       sampler_(request.sampling, index, request.prompt, &request.text->tokenizer()) {
   if (!request.stop.empty() || request.format.thinking_budget) text_.emplace(request);
-  if (request.grammar) guide_.emplace(*request.grammar, request.format, request.end_tokens());
+  if (request.grammar) {
+    guide_.emplace(*request.grammar, request.format, request.end_tokens(),
+                   grammar::Budget::share(*request.grammar, request.choices));
+  }
   if (guessing == Guessing::ForcedAndLookUp) drafter_.emplace(request.prompt);
   heed_thinking_budget();
 }

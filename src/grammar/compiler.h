@@ -1,9 +1,11 @@
 #pragma once
 
 #include <chrono>
+#include <condition_variable>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +30,10 @@ struct CompilerLimits {
   std::chrono::milliseconds time = std::chrono::seconds(10);
   std::size_t grammar_bytes = std::size_t{64} << 20;
   std::size_t cache_bytes = std::size_t{64} << 20;
+  // Callers wait for other grammars until they, or the compile that is running, have taken this long.
+  std::chrono::milliseconds patience = std::chrono::seconds(2);
+  // So many may then wait on, for up to `time`. With the one that compiles, they leave the server a worker.
+  int long_waiters = 2;
 };
 
 // Compiles the grammars of one model on its callers' threads, one at a time, and keeps those that were last used.
@@ -41,26 +47,46 @@ class Compiler {
   // The vocabulary is indexed when it is first needed.
   explicit Compiler(std::shared_ptr<const Tokenizer> tokenizer, const CompilerLimits& limits = {});
 
-  // Every refusal names a field. A grammar that is in the cache never waits for one that is being compiled.
+  // Every refusal names a field. A grammar that is in the cache never waits for one that is being compiled, and
+  // callers with the same one share its compile. Others wait within the limits, and then get ResourceExhausted.
   Compiled compile(const Source& source);
+  // How often it has begun to compile.
+  int attempts();
 
  private:
-  struct Cached {
-    std::string key;
-    std::shared_ptr<const Grammar> grammar;
+  using Time = std::chrono::steady_clock::time_point;
+
+  struct Refusal {
+    std::string source_field;  // Which the message depends on, and the key does not.
+    std::string field;
+    std::string message;
+    Time expires;
   };
 
-  std::shared_ptr<const Grammar> find(const std::string& key);
-  void keep(std::string key, std::shared_ptr<const Grammar> grammar);
+  struct Cached {
+    std::string key;
+    std::shared_ptr<const Grammar> grammar;  // Null for a refusal.
+    Refusal refusal;
+  };
+
+  // These three need the lock. The first throws a refusal that was kept, and the second returns null when it is
+  // the caller's turn.
+  std::shared_ptr<const Grammar> find(const std::string& key, const std::string& field);
+  std::shared_ptr<const Grammar> await(std::unique_lock<std::mutex>& lock, const std::string& key,
+                                       const std::string& field);
+  void keep(Cached entry);
   std::shared_ptr<const Grammar> make(const Source& source);
 
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const CompilerLimits limits_;
 
-  std::mutex compile_mutex_;
+  std::mutex mutex_;
+  std::condition_variable finished_;
   std::shared_ptr<const Vocabulary> vocabulary_;
-
-  std::mutex cache_mutex_;
+  std::optional<std::string> running_;  // The key that is being compiled.
+  Time running_since_;
+  int long_waiters_ = 0;
+  int attempts_ = 0;
   std::list<Cached> cache_;  // The most recently used first.
   std::size_t cached_bytes_ = 0;
 };

@@ -9,7 +9,7 @@ thread_local EffortLimits effort_left;
 
 }  // namespace
 
-Effort::Effort(const EffortLimits& limits) {
+Effort::Effort(const EffortLimits& limits) : steps_(limits.steps) {
   effort_left = limits;
 }
 
@@ -17,10 +17,14 @@ Effort::~Effort() {
   effort_left = {};
 }
 
+std::int64_t Effort::steps_taken() const {
+  return steps_ - effort_left.steps;
+}
+
 void count_step() {
   constexpr std::int64_t kStepsPerClockReading = 256;
   if (--effort_left.steps % kStepsPerClockReading != 0) return;
-  if (effort_left.steps <= 0) throw Failure("takes too much work for one token");
+  if (effort_left.steps <= 0) throw Failure("takes too much work to follow");
   if (effort_left.deadline && Clock::now() > *effort_left.deadline) throw Failure("takes too long to compile");
 }
 
@@ -44,8 +48,13 @@ void CountStep() {
   tickwise::grammar::count_step();
 }
 
-void CountGrowth() {
-  tickwise::grammar::count_growth();
+void CountGrowth(int amount) {
+  tickwise::grammar::count_growth(amount);
+}
+
+void CheckHistory(std::size_t bytes) {
+  using tickwise::grammar::Failure;
+  if (bytes > tickwise::grammar::effort_left.history) throw Failure("takes too much memory to follow");
 }
 
 void CountBytes(std::size_t bytes) {

@@ -13,6 +13,7 @@ struct EffortLimits {
   std::int64_t steps = INT64_MAX;   // Each takes some tens of nanoseconds.
   std::int64_t growth = INT64_MAX;  // States, edges and expressions that are made.
   std::size_t bytes = SIZE_MAX;     // Of the masks that are compiled.
+  std::size_t history = SIZE_MAX;   // Bytes that a parser keeps of the text that it has read.
   std::optional<Clock::time_point> deadline;
 };
 
@@ -28,6 +29,11 @@ class Effort {
   ~Effort();
   Effort(const Effort&) = delete;
   Effort& operator=(const Effort&) = delete;
+
+  std::int64_t steps_taken() const;
+
+ private:
+  std::int64_t steps_;
 };
 
 void count_step();

@@ -9,6 +9,9 @@
 namespace tickwise::grammar {
 namespace {
 
+// Enough to try a large vocabulary from a few places in the rules.
+constexpr std::int64_t kMaxStepsAtOnce = 32'000'000;
+
 void set_allowed(TokenBits& bits, Token token, bool allowed) {
   const std::uint32_t bit = 1U << (token % 32);
   bits[token / 32] = allowed ? bits[token / 32] | bit : bits[token / 32] & ~bit;
@@ -20,6 +23,15 @@ void keep_last(std::string& text, std::size_t bytes) {
 
 }  // namespace
 
+// A lone choice can try the whole vocabulary for every token, as minLength needs. The floors are for ordinary schemas.
+Budget Budget::share(const Grammar& grammar, int choices) {
+  constexpr std::int64_t kStepsPerVocabularyEntry = 32;
+  const std::int64_t whole_vocabulary = kStepsPerVocabularyEntry * grammar.vocabulary->tokenizer().size();
+  return {.reserve = std::max<std::int64_t>(256'000'000 / choices, 8'000'000),
+          .per_token = std::max<std::int64_t>(whole_vocabulary / choices, 200'000),
+          .history = std::max((std::size_t{256} << 20) / choices, std::size_t{8} << 20)};
+}
+
 // A place to come back to after trying tokens.
 class Guide::Bookmark {
  public:
@@ -30,20 +42,37 @@ class Guide::Bookmark {
     return place_;
   }
 
+  const Place& rebuilt() const {
+    if (place_.matcher) place_.matcher->rebuild_at(pieces_);
+    return place_;
+  }
+
  private:
   Place place_;
   int pieces_;
 };
 
-Guide::Guide(const Grammar& grammar, const AnswerFormat& format, std::span<const Token> end_tokens)
+template <class Work>
+std::int64_t Guide::within(std::int64_t steps, const Work& work) const {
+  const Effort effort({.steps = steps, .history = budget_.history});
+  work();
+  return effort.steps_taken();
+}
+
+Guide::Guide(const Grammar& grammar, const AnswerFormat& format, std::span<const Token> end_tokens,
+             const Budget& budget)
     : grammar_(grammar),
       format_(format),
       end_tokens_(end_tokens),
-      thinking_close_(format.thinking != nullptr ? format.thinking->close : "") {
+      thinking_close_(format.thinking != nullptr ? format.thinking->close : ""),
+      budget_(budget),
+      steps_left_(budget.reserve) {
   if (format.start == AnswerFormat::Start::Thinking) {
     place_.stage = Stage::Thinking;
   } else if (grammar.holds_answer) {
-    if (!enter(Entry::Start, "")) throw Failure("allows no answer");
+    reading_steps_ = within(steps_at_hand(), [&] {
+      if (!enter(Entry::Start, "")) throw Failure("allows no answer");
+    });
   } else if (format.start == AnswerFormat::Start::Undecided) {
     place_.stage = Stage::Start;
   }
@@ -58,26 +87,41 @@ void Guide::prepare(std::span<const Token> guesses) {
   mask();
   masks_.resize(1);
   guesses_.clear();
-  if (guesses.empty()) return;
+  if (guesses.empty() || !may_look_ahead()) return;
   const Bookmark bookmark(place_);
-  for (const Token guess : guesses) {
-    if (!masks_.back().allows(guess) || is_end(guess) || !take(guess)) break;
-    masks_.push_back(build_mask());
-    guesses_.push_back(guess);
+  try {
+    std::int64_t steps = 0;
+    for (const Token guess : guesses) {
+      bool taken = false;
+      if (steps > budget_.per_token || !masks_.back().allows(guess) || is_end(guess)) break;
+      steps += within(steps_at_hand(), [&] { taken = take(guess); });
+      if (!taken) break;
+      steps += masks_.emplace_back(build_mask()).steps;
+      guesses_.push_back(guess);
+    }
+    place_ = bookmark.restored();
+  } catch (const std::exception&) {
+    recover(bookmark);
   }
-  place_ = bookmark.restored();
 }
 
 void Guide::accept(Token token) {
+  // Also where the token was not drawn with it, or the cost would depend on whether prepare() was called.
+  steps_left_ -= mask().steps;
   if (is_end(token)) {
     if (place_.matcher && place_.matcher->has_overlong_text()) {
       throw Failure("could not end a string within its maxLength, because the model had not met its pattern by then");
     }
     place_ = {Stage::Ended};
-  } else if (!take(token)) {
-    throw Failure("does not allow a token that had to be written");
+  } else {
+    const std::int64_t steps = within(steps_at_hand(), [&] {
+      if (!take(token)) throw Failure("does not allow a token that had to be written");
+    });
+    reading_steps_ += steps;
+    steps_left_ = std::min(steps_left_ - steps + budget_.per_token, budget_.reserve);
   }
-  if (!guesses_.empty() && guesses_.front() == token) {
+  // A mask that was built ahead is only kept if it could be built now.
+  if (!guesses_.empty() && guesses_.front() == token && masks_[1].steps < steps_at_hand()) {
     guesses_.pop_front();
     masks_.pop_front();
   } else {
@@ -87,7 +131,29 @@ void Guide::accept(Token token) {
 }
 
 std::string Guide::forced_text() {
-  return place_.matcher ? place_.matcher->forced_text() : "";
+  if (!place_.matcher || !may_look_ahead()) return "";
+  const Bookmark bookmark(place_);
+  std::string text;
+  try {
+    within(budget_.per_token, [&] { text = place_.matcher->forced_text(); });
+  } catch (const std::exception&) {
+    recover(bookmark);
+  }
+  return text;
+}
+
+std::int64_t Guide::steps_at_hand() const {
+  return std::min(steps_left_, kMaxStepsAtOnce);
+}
+
+// Only while recovering would be quick.
+bool Guide::may_look_ahead() const {
+  return !look_ahead_failed_ && reading_steps_ < kMaxStepsAtOnce / 4;
+}
+
+void Guide::recover(const Bookmark& bookmark) {
+  look_ahead_failed_ = true;
+  place_ = bookmark.rebuilt();
 }
 
 bool Guide::is_end(Token token) const {
@@ -195,7 +261,14 @@ std::span<const std::string> Guide::watched_markers() const {
 }
 
 Guide::Mask Guide::build_mask() {
-  if (!place_.matcher) return build_free_mask();
+  Mask mask;
+  const std::int64_t steps =
+      within(steps_at_hand(), [&] { mask = place_.matcher ? build_held_mask() : build_free_mask(); });
+  mask.steps = steps;
+  return mask;
+}
+
+Guide::Mask Guide::build_held_mask() {
   Mask mask{place_.matcher->next_tokens()};
   for (const Token token : grammar_.unused_markers) set_allowed(mask.allowed, token, false);
   for (const Token token : end_tokens_) set_allowed(mask.allowed, token, false);

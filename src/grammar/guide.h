@@ -11,20 +11,33 @@
 
 namespace tickwise::grammar {
 
+// What following one answer may cost. Work is counted in an Effort's steps and not timed, so that a request fails
+// always or never.
+struct Budget {
+  std::int64_t reserve;    // The steps that it starts with, and the most that it can save up.
+  std::int64_t per_token;  // What each token adds to them.
+  std::size_t history;     // As in EffortLimits.
+
+  // For each of a request's choices.
+  static Budget share(const Grammar& grammar, int choices);
+};
+
 // Follows one answer through its thinking, its text and its calls, and says which tokens may come next. It finds the
 // markers as AnswerParser does: by their spelling, whichever tokens spell them. One thread at a time may use it.
-// Its methods may throw Failure, and then it is of no further use.
+// Its methods may throw Failure, and then it is of no further use. Only the tokens that it accepts can make it fail or
+// use its budget: where looking ahead fails, it recovers and looks ahead no more.
 class Guide {
  public:
   struct Mask {
-    TokenBits allowed;      // Empty allows all.
-    bool must_end = false;  // Only end tokens are allowed.
+    TokenBits allowed;       // Empty allows all.
+    bool must_end = false;   // Only end tokens are allowed.
+    std::int64_t steps = 0;  // That it took to build.
 
     bool allows(Token token) const { return allowed.empty() || (allowed[token / 32] >> (token % 32) & 1) != 0; }
   };
 
-  // The arguments outlive it.
-  Guide(const Grammar& grammar, const AnswerFormat& format, std::span<const Token> end_tokens);
+  // All but the budget outlive it.
+  Guide(const Grammar& grammar, const AnswerFormat& format, std::span<const Token> end_tokens, const Budget& budget);
 
   // For the next token.
   const Mask& mask();
@@ -48,6 +61,13 @@ class Guide {
 
   class Bookmark;
 
+  // Runs `work` within the steps, and returns how many it took.
+  template <class Work>
+  std::int64_t within(std::int64_t steps, const Work& work) const;
+  std::int64_t steps_at_hand() const;
+  bool may_look_ahead() const;
+  void recover(const Bookmark& bookmark);
+
   bool is_end(Token token) const;
   // These return false for what is not allowed, and then leave the place undefined.
   bool take(Token token);
@@ -61,12 +81,17 @@ class Guide {
 
   std::span<const std::string> watched_markers() const;
   Mask build_mask();
+  Mask build_held_mask();
   Mask build_free_mask();
 
   const Grammar& grammar_;
   const AnswerFormat& format_;
   std::span<const Token> end_tokens_;
   std::string thinking_close_;
+  Budget budget_;
+  std::int64_t steps_left_;
+  std::int64_t reading_steps_ = 0;  // What reading the accepted tokens again would take.
+  bool look_ahead_failed_ = false;
   Place place_;
   std::deque<Mask> masks_;     // For the next token, and after each guess.
   std::deque<Token> guesses_;  // One fewer.

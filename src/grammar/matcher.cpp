@@ -6,18 +6,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "grammar/effort.h"
 #include "grammar/text_rules.h"
 #include "text/answer/syntax.h"
 
 namespace tickwise::grammar {
-namespace {
-
-// Enough to try a large vocabulary from a few places in the rules. Counted and not timed, so that a request fails
-// always or never.
-constexpr EffortLimits kEffortPerToken = {.steps = 32'000'000};
-
-}  // namespace
 
 struct Vocabulary::Index {
   xgrammar::TokenizerInfo info;
@@ -81,24 +73,31 @@ struct Matcher::Parser {
 };
 
 Matcher::Matcher(const CompiledRules& rules)
-    : parser_(std::make_unique<Parser>(Parser{xgrammar::GrammarMatcher(rules.tables_->grammar)})),
+    : rules_(rules),
+      parser_(std::make_unique<Parser>(Parser{xgrammar::GrammarMatcher(rules.tables_->grammar)})),
       vocabulary_(rules.tables_->grammar.GetTokenizerInfo().GetVocabSize()) {}
 
 Matcher::~Matcher() = default;
 
 bool Matcher::accept(std::string_view bytes) {
-  const Effort effort(kEffortPerToken);
   if (!parser_->matcher.AcceptString(std::string(bytes))) return false;
-  ++pieces_;
+  pieces_.emplace_back(bytes);
   return true;
 }
 
 void Matcher::go_back_to(int pieces) {
-  if (pieces < pieces_) parser_->matcher.Rollback(std::exchange(pieces_, pieces) - pieces);
+  if (pieces >= this->pieces()) return;
+  parser_->matcher.Rollback(this->pieces() - pieces);
+  pieces_.resize(pieces);
+}
+
+void Matcher::rebuild_at(int pieces) {
+  pieces_.resize(pieces);
+  parser_->matcher = xgrammar::GrammarMatcher(rules_.tables_->grammar);
+  for (const std::string& piece : pieces_) parser_->matcher.AcceptString(piece);
 }
 
 TokenBits Matcher::next_tokens() {
-  const Effort effort(kEffortPerToken);
   TokenBits bits(xgrammar::GetBitmaskSize(vocabulary_));
   auto words = static_cast<std::int64_t>(bits.size());
   DLTensor tensor{
@@ -113,7 +112,6 @@ bool Matcher::is_complete() const {
 }
 
 std::string Matcher::forced_text() {
-  const Effort effort(kEffortPerToken);
   return parser_->matcher.FindJumpForwardString();
 }
 

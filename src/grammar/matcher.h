@@ -54,17 +54,20 @@ class CompiledRules {
   std::unique_ptr<Tables> tables_;
 };
 
-// Follows a text through the rules. Each call throws Failure past a fixed amount of work, and then the matcher
-// is of no further use.
+// Follows a text through the rules. Each call throws Failure past the thread's Effort, and then only
+// rebuild_at() makes the matcher usable again.
 class Matcher {
  public:
+  // The rules outlive it.
   explicit Matcher(const CompiledRules& rules);
   ~Matcher();
 
   // Takes all of the bytes as one piece, or none. They are not empty.
   bool accept(std::string_view bytes);
-  int pieces() const { return pieces_; }
+  int pieces() const { return static_cast<int>(pieces_.size()); }
   void go_back_to(int pieces);
+  // The same, by reading those pieces again.
+  void rebuild_at(int pieces);
 
   // The tokens whose bytes may come next.
   TokenBits next_tokens();
@@ -77,9 +80,10 @@ class Matcher {
  private:
   struct Parser;
 
+  const CompiledRules& rules_;
   std::unique_ptr<Parser> parser_;
   int vocabulary_;
-  int pieces_ = 0;
+  std::vector<std::string> pieces_;
 };
 
 }  // namespace tickwise::grammar

@@ -246,17 +246,22 @@ std::vector<Branch> Schema::branches(const Conjunction& schemas) {
 // `choices` are the arrays of anyOf and oneOf of which no option is taken yet.
 void Schema::expand(Branch branch, std::vector<Pending> pending, std::vector<Pending> choices, int depth,
                     std::vector<Branch>& found) {
-  for (std::size_t index = 0; index < pending.size(); ++index) {
-    constexpr int kGrowthPerSchema = 12;
+  constexpr int kGrowthPerSchema = 12;
+  const auto add = [](std::vector<Pending>& list, const Pending& entry) {
     count_growth(kGrowthPerSchema);
+    list.push_back(entry);
+  };
+  count_growth(static_cast<int>(kGrowthPerSchema * pending.size() + choices.size()));
+  for (std::size_t index = 0; index < pending.size(); ++index) {
+    count_step();
     const json::value* schema = pending[index].schema;
     const int nesting = pending[index].depth;
     if (*schema == false) return;
-    if (*schema == true) continue;
-    if (!schema->is_object()) refuse_at(*schema, "a schema must be an object or a boolean");
     if (std::max(nesting, depth) > kMaxNesting) {
       refuse_at(*schema, fmt::format("it refers to itself, or combines schemas deeper than {} levels", kMaxNesting));
     }
+    if (*schema == true) continue;
+    if (!schema->is_object()) refuse_at(*schema, "a schema must be an object or a boolean");
     const json::object& part = schema->get_object();
     check_form(part);
     const auto has = [&](const Keyword& keyword) { return part.contains(keyword.name); };
@@ -267,16 +272,16 @@ void Schema::expand(Branch branch, std::vector<Pending> pending, std::vector<Pen
       const std::string_view key = member.key();
       const json::value& value = member.value();
       count_step();
-      if (key == "$ref") pending.push_back({&resolve(value), nesting + 1});
+      if (key == "$ref") add(pending, {&resolve(value), nesting + 1});
       if (key == "$dynamicRef" || key == "$recursiveRef" || key == "if") cannot_enforce(value);
       if (key == "not" && (value == true || value == json::object())) return;
       if (key == "not") branch.rivals.push_back(&value);
       if (key != "allOf" && key != "anyOf" && key != "oneOf") continue;
       if (!value.is_array() || value.get_array().empty()) refuse_at(value, "it must be an array that is not empty");
       if (key == "allOf") {
-        for (const json::value& each : value.get_array()) pending.push_back({&each, nesting + 1});
+        for (const json::value& each : value.get_array()) add(pending, {&each, nesting + 1});
       } else {
-        choices.push_back({&value, nesting + 1, key == "oneOf"});
+        add(choices, {&value, nesting + 1, key == "oneOf"});
       }
     }
   }

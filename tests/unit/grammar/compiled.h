@@ -25,9 +25,10 @@ class Compiled {
             grammar::Compiler(tiny_tokenizer(), limits).compile({Constraint{kind, std::move(text)}, format_}).grammar) {
   }
 
-  grammar::Guide guide() const { return {*grammar_, format_, tiny_tokenizer()->end_tokens()}; }
-
-  const grammar::CompiledRules& rules() const { return *grammar_->rules; }
+  grammar::Guide guide(const grammar::Budget& budget) const {
+    return {*grammar_, format_, tiny_tokenizer()->end_tokens(), budget};
+  }
+  grammar::Guide guide() const { return guide(grammar::Budget::share(*grammar_, 1)); }
 
   // Whether the masks let a model write this text and end.
   bool allows(std::string_view text) const {

@@ -43,7 +43,7 @@ bool may_write(ToolChoice choice, std::string_view prompt, std::string_view text
   const AnswerFormat format = make_answer_format(chat, {std::string(prompt)}, call_syntaxes().front(),
                                                  find_thinking_syntax("<think>", nullptr));
   const auto compiled = grammar::Compiler(tiny_tokenizer()).compile({std::nullopt, format, {false}}).grammar;
-  grammar::Guide guide(*compiled, format, tiny_tokenizer()->end_tokens());
+  grammar::Guide guide(*compiled, format, tiny_tokenizer()->end_tokens(), grammar::Budget::share(*compiled, 1));
   for (const Token token : tiny_tokenizer()->encode({.text = std::string(text)}, false)) {
     if (!guide.mask().allows(token)) return false;
     guide.accept(token);

@@ -1,6 +1,9 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include <atomic>
+#include <thread>
+
 #include "compiled.h"
 #include "grammar/effort.h"
 
@@ -69,11 +72,105 @@ TEST(Limits, TimeAndSizeAreBounded) {
   EXPECT_REFUSED(Compiled(Constraint::Kind::Regex, "a+b", {.grammar_bytes = 10}), "takes too much memory");
 }
 
-TEST(Limits, AnAmbiguousGrammarFailsAtTheLimitOfWork) {
-  const Compiled compiled = gbnf(R"(root ::= root root root | root root | "a")");
-  grammar::Matcher matcher(compiled.rules());
-  ASSERT_TRUE(matcher.accept("s"));
-  EXPECT_THROW(matcher.accept(times(5000, "a")), grammar::Failure);
+TEST(Limits, RepeatsOfRepeatsNeedNoStack) {
+  EXPECT_TRUE(gbnf("root ::= root?").allows(""));
+  EXPECT_TRUE(gbnf("root ::= a \"x\"\na ::= b*\nb ::= a{0,200}").allows("x"));
+  EXPECT_TRUE(gbnf("root ::= (\"a\"{2,})?").allows("aaa"));
+  EXPECT_FALSE(gbnf("root ::= (\"a\"{2,})?").allows("a"));
+  // Unused, so that it is expanded and nothing more.
+  EXPECT_TRUE(gbnf("root ::= \"x\"\nchain ::= \"a\"" + times(20000, "?")).allows("x"));
+}
+
+TEST(Limits, GrowthIsCountedBeforeItTakesMemory) {
+  EXPECT_REFUSED(schema(R"({"allOf": [)" + times(30000, R"({"$ref": "#"},)") + "true]}"), "grows too large");
+  EXPECT_REFUSED(schema(R"({"allOf": [)" + times(30000, R"({"anyOf": [true]},)") + "true]}"), "deeper than 64 levels");
+  EXPECT_REFUSED(gbnf("root ::= c" + times(8000, " x") + "\nx ::= \"b\"\nc ::= \"a\"" + times(8000, "|\"a\"")),
+                 "grows too large");
+}
+
+// How many tokens "a" are accepted, and why no more.
+std::pair<int, std::string> run_of_a(grammar::Guide guide, bool looks_ahead) {
+  const std::vector<Token> guesses(15, grammar::tokens_spelling(*tiny_tokenizer(), "a").at(0));
+  int count = 0;
+  try {
+    for (; count < 150; ++count) {
+      if (looks_ahead) guide.prepare(guesses);
+      guide.accept(guesses.front());
+      if (looks_ahead) guide.forced_text();
+    }
+  } catch (const grammar::Failure& cause) {
+    return {count, cause.what()};
+  }
+  return {count, ""};
+}
+
+TEST(Limits, AnAnswerFailsAtTheSameTokenWithAndWithoutLookingAhead) {
+  const std::vector<std::pair<grammar::Budget, std::string>> budgets = {
+      {{40'000, 500, SIZE_MAX}, "takes too much work to follow"},
+      {{20'000, 15'000, SIZE_MAX}, "takes too much work to follow"},
+      {{1'000'000, 1'000'000, 20'000}, "takes too much memory to follow"}};
+  for (const char* text : {R"(root ::= root root root | root root | "a")", "root ::= s{200}\ns ::= s s | \"a\""}) {
+    const Compiled compiled = gbnf(text);
+    for (const auto& [budget, cause] : budgets) {
+      const auto plain = run_of_a(compiled.guide(budget), false);
+      EXPECT_GT(plain.first, 3) << text;
+      EXPECT_EQ(plain.second, cause) << text;
+      EXPECT_EQ(run_of_a(compiled.guide(budget), true), plain) << text;
+    }
+  }
+}
+
+TEST(Limits, WorkAddsUpOverTokens) {
+  const Compiled compiled = gbnf("root ::= \"a\" root | \"b\"");
+  EXPECT_EQ(run_of_a(compiled.guide({200, 200, SIZE_MAX}), false).second, "");
+  EXPECT_EQ(run_of_a(compiled.guide({200, 0, SIZE_MAX}), false).second, "takes too much work to follow");
+}
+
+Status status_of_compiling(grammar::Compiler& compiler, const std::string& regex) {
+  try {
+    compiler.compile({Constraint{Constraint::Kind::Regex, regex}, {.constrained = true}});
+  } catch (const Error& error) {
+    return error.status();
+  }
+  return Status::Ok;
+}
+
+template <class Action>
+void on_threads(int count, const Action& action) {
+  std::vector<std::jthread> threads(count);
+  for (int index = 0; index < count; ++index) threads[index] = std::jthread(action, index);
+}
+
+constexpr grammar::CompilerLimits kNoWaiting = {.time = std::chrono::minutes(5), .patience = {}, .long_waiters = 0};
+
+TEST(Compiler, CallersOfOneGrammarShareItsCompileOrItsRefusal) {
+  grammar::Compiler compiler(tiny_tokenizer(), kNoWaiting);
+  on_threads(8, [&](int) { EXPECT_EQ(status_of_compiling(compiler, "[^x]{0,60}x"), Status::Ok); });
+  on_threads(8, [&](int) { EXPECT_EQ(status_of_compiling(compiler, "a("), Status::InvalidArgument); });
+  EXPECT_EQ(compiler.attempts(), 2);
+  Constraint elsewhere{Constraint::Kind::Regex, "a("};
+  elsewhere.field = "other";
+  EXPECT_REFUSED(compiler.compile({elsewhere, {.constrained = true}}), "other: ");
+}
+
+TEST(Compiler, ABurstWaitsWithinTheLimitsAndIsTurnedAwayPastThem) {
+  for (const grammar::CompilerLimits& limits :
+       {grammar::CompilerLimits{.time = kNoWaiting.time, .patience = kNoWaiting.time, .long_waiters = 0},
+        grammar::CompilerLimits{.time = kNoWaiting.time, .patience = {}, .long_waiters = 7}}) {
+    grammar::Compiler compiler(tiny_tokenizer(), limits);
+    on_threads(8, [&](int index) {
+      EXPECT_EQ(status_of_compiling(compiler, fmt::format("[^x]{{0,9}}{}", index)), Status::Ok);
+    });
+  }
+  grammar::Compiler compiler(tiny_tokenizer(), kNoWaiting);
+  std::atomic<bool> turned_away = false;
+  on_threads(2, [&](int index) {
+    for (int round = 0; round < 2000 && !turned_away; ++round) {
+      const std::string regex = fmt::format("[^x]{{0,60}}x{} {}", index, round);
+      if (status_of_compiling(compiler, regex) == Status::ResourceExhausted) turned_away = true;
+    }
+  });
+  EXPECT_TRUE(turned_away);
 }
 
 TEST(Compiler, KeepsTheGrammarsThatWereLastUsed) {
