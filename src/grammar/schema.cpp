@@ -139,7 +139,7 @@ std::string unescaped_name(std::string_view text) {
     const std::string_view rest = text.substr(index);
     int byte = static_cast<unsigned char>(rest.front());
     if (rest.starts_with("~0") || rest.starts_with("~1")) {
-      byte = text[++index] == '0' ? '~' : '/';
+      byte = static_cast<unsigned char>(text[++index] == '0' ? '~' : '/');
     } else if (byte == '%' && rest.size() > 2 && std::from_chars(&rest[1], &rest[1] + 2, byte, 16).ec == std::errc()) {
       index += 2;
     }
