@@ -19,4 +19,6 @@ run_tests() {
 export GTEST_FILTER='-*RealModel*'
 
 UBSAN_OPTIONS=print_stacktrace=1 run_tests asan .
+# These take up to half a minute each under TSan, and use threads just as the other tests of tool calls do.
+GTEST_FILTER+=':Real/FamilyCalls.*'
 TSAN_OPTIONS=halt_on_error=1 run_tests tsan '^(compute|store|backends|engine)$'
