@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from harness import ROOT, TINY, RunningServer, downloaded, greedy, post_bytes, read_until, token_ids
+from harness import ROOT, TINY, RunningServer, downloaded, greedy, post_bytes, read_until, token_ids, wait_until
 
 PATH = "/v1/completions"
 LISTS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
@@ -130,8 +130,9 @@ def test_an_echo_batch_that_can_never_fit_is_not_told_to_retry(serve, length, fi
     body = {"echo": True, "max_tokens": 0} | fields
     reply = server.post(PATH, body | {"prompt": [[20] * length] * 256})
     assert (reply.status, reply.error["param"]) == (400, "echo") and "smaller batches" in reply.error["message"]
-    server.wait_until_idle()
-    assert server.post(PATH, body | {"prompt": [[20] * length] * 2}).status == 200
+    # The refused prompts hold their memory until the engine's next step, and a 429 is right until then.
+    smaller = body | {"prompt": [[20] * length] * 2}
+    assert wait_until(lambda: {server.post(PATH, smaller).status} - {429}, "room in the queue") == {200}
 
 
 def test_a_client_that_leaves_cancels_every_prompt(serve):
