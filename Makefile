@@ -1,5 +1,7 @@
 MODEL ?=
 ARGS ?=
+GPU ?=
+export GPU
 SECONDS_EACH ?= 60
 
 PYTHON := .venv/bin/python
@@ -16,14 +18,14 @@ help: ## Show these goals
 run: build ## Serve MODEL (default: SmolLM2-360M-Instruct), with the flags in ARGS
 	@exec build/tickwise serve $(or $(MODEL_WORD),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
 
-build: ## Build build/tickwise
-	@scripts/packages.sh build
+build: ## Build build/tickwise; GPU=vulkan or GPU=cuda adds that kind of device
+	@scripts/packages.sh build $(GPU)
 	@scripts/build.sh release tickwise
 
 test: ## Run the unit tests, the end-to-end tests and 30 seconds of soak
-	@scripts/packages.sh build unit python e2e
+	@scripts/packages.sh build unit python e2e vulkan software-gpu
 	@$(MAKE) --no-print-directory test-data
-	@scripts/build.sh release all
+	@GPU= GPU_TESTS=ON scripts/build.sh release all
 	ctest --test-dir build --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest
 
@@ -31,7 +33,7 @@ test-data: venv ## Download the model, vocabularies and templates that the tests
 	@HF_HUB_DISABLE_TELEMETRY=1 $(PYTHON) scripts/fetch_test_data.py
 
 lint: venv ## Check format, types, includes and clang-tidy's findings
-	@scripts/packages.sh build unit format lint
+	@scripts/packages.sh build unit vulkan format lint
 	@scripts/lint.sh
 
 format: venv ## Format the C++ and Python sources

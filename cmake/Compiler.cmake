@@ -4,6 +4,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# The program and the shared libraries link the same objects. Nothing replaces our functions, so they may be inlined.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-fno-semantic-interposition)
+
 # A multiply-add that the compiler fuses in one instantiation and not in another changes a result's bits.
 add_compile_options(-ffp-contract=off)
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Configures a CMake preset and builds these targets, if any. Usage: build.sh PRESET [TARGET...]
+# For the release preset, GPU is empty, vulkan or cuda, and GPU_TESTS=ON adds the tests that need ggml.
 source "$(dirname "$0")/common.sh"
 
 preset=$1
@@ -11,8 +12,10 @@ if [[ $preset == release ]]; then folder=build; fi
 if [[ $preset != release ]]; then
   cmake --preset "$preset" >/dev/null
 elif [[ $* != tickwise ]]; then
-  cmake --preset "$preset" -DTICKWISE_TESTS=ON >/dev/null
+  cmake --preset "$preset" -DTICKWISE_GPU="${GPU:-}" -DTICKWISE_TESTS=ON -DTICKWISE_GPU_TESTS="${GPU_TESTS:-OFF}" >/dev/null
 elif [[ ! -f $folder/build.ninja ]]; then
-  cmake --preset "$preset" -DTICKWISE_TESTS=OFF >/dev/null
+  cmake --preset "$preset" -DTICKWISE_GPU="${GPU:-}" -DTICKWISE_TESTS=OFF >/dev/null
+else
+  cmake --preset "$preset" -DTICKWISE_GPU="${GPU:-}" >/dev/null
 fi
 if (($#)); then cmake --build "$folder" --parallel "$(parallel_jobs)" --target "$@"; fi

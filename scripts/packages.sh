@@ -6,6 +6,9 @@ declare -A groups=(
   [build]="g++ cmake ninja-build pkgconf ccache mold ca-certificates libboost1.81-dev libboost-json1.81-dev libssl-dev
            libcurl4-openssl-dev libcli11-dev libfmt-dev libspdlog-dev libpcre2-dev libutf8proc-dev libxxhash-dev
            libtomlplusplus-dev libhwloc-dev libprotozero-dev python3-venv"
+  [vulkan]="libvulkan-dev glslc spirv-headers"
+  [cuda]=""
+  [software-gpu]="mesa-vulkan-drivers"
   [unit]="libgtest-dev libgmock-dev libbenchmark-dev"
   [python]="python3-venv ca-certificates"
   [e2e]="chromium curl openssl"

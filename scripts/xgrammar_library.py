@@ -17,7 +17,8 @@ from pip_download import download
 VERSION = "0.2.8"
 SHA256 = "8305646fd2b319d6c3003f51a1665e54cbbe9cba1fb636bc41d0b46434ccbb80"
 # With XGRAMMAR_LOG_CUSTOMIZE, its errors and warnings go to functions of ours.
-FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-w", "-DXGRAMMAR_LOG_CUSTOMIZE=1", "-DXGRAMMAR_ENABLE_CPPTRACE=0"]
+DEFINITIONS = ["-DNDEBUG", "-DXGRAMMAR_LOG_CUSTOMIZE=1", "-DXGRAMMAR_ENABLE_CPPTRACE=0"]
+FLAGS = ["-std=c++17", "-O2", "-w", "-fPIC", "-fno-semantic-interposition", *DEFINITIONS]
 INCLUDES = ["include", "3rdparty/dlpack/include", "3rdparty/picojson"]
 # We write its grammars ourselves. Unoptimised, the converters that we only have to link compile several times faster.
 UNUSED = ["converter_ext/*.cc", "json_schema_converter.cc", "lark_converter.cc", "structural_tag.cc", "testing.cc"]

@@ -1,0 +1,32 @@
+# Finds or builds ggml where it is asked for. It sets:
+#   TICKWISE_GGML_FOLDER  where ggml's libraries and back-end modules lie, if they are not the system's
+#   TICKWISE_GPU_DRIVER   the library that implements program/gpu.h for the program and the public libraries
+if(NOT TICKWISE_GPU MATCHES "^(vulkan|cuda|)$")
+  message(FATAL_ERROR "GPU must be vulkan or cuda, not ${TICKWISE_GPU}")
+endif()
+
+set(TICKWISE_GPU_DRIVER tickwise_backends_no_gpu)
+if(TICKWISE_GPU)
+  set(TICKWISE_GPU_DRIVER tickwise_backends_ggml)
+endif()
+
+if(TICKWISE_GPU OR TICKWISE_GPU_TESTS)
+  block(PROPAGATE TICKWISE_GGML_FOLDER)
+    set(kind ${TICKWISE_GPU})
+    if(NOT kind)
+      set(kind vulkan)
+    endif()
+    find_package(ggml 1.0 CONFIG QUIET)
+    string(TOUPPER GGML_${kind} has_kind)
+    add_library(ggml_libraries INTERFACE IMPORTED)
+    if(ggml_FOUND AND ${has_kind})
+      target_link_libraries(ggml_libraries INTERFACE ggml::ggml ggml::ggml-base)
+    else()
+      tickwise_cached_library(folder ggml_library.py ${kind})
+      set(TICKWISE_GGML_FOLDER ${folder}/lib)
+      target_include_directories(ggml_libraries INTERFACE ${folder}/include)
+      target_link_libraries(ggml_libraries INTERFACE ${folder}/lib/libggml.so ${folder}/lib/libggml-base.so)
+    endif()
+    target_link_libraries(ggml_libraries INTERFACE ${CMAKE_DL_LIBS})
+  endblock()
+endif()
