@@ -42,6 +42,7 @@ struct ModelOptions {
   std::optional<Task> task;                  // Unset: Embed if `pooling` is set, or else what the model's files say.
   std::optional<Pooling> pooling;            // Unset: what the model's files say.
   std::optional<int> state_slots;            // For a model with state for each sequence. Unset: from the memory budget.
+  std::optional<int> gpu_layers;             // How many layers run on GPUs. Unset: as many as fit.
 };
 
 // Called while a file downloads. `total` is 0 when it is not known.
@@ -49,6 +50,8 @@ using DownloadProgress = std::function<void(std::string_view file, std::uint64_t
 
 struct EngineOptions {
   std::vector<ModelOptions> models;
+  // "auto", "cpu", or GPUs with commas between them: "vulkan" or "cuda" for all of that kind, "cuda:1" for one.
+  std::string device = "auto";
   std::optional<int> threads;           // Unset: the least of physical cores, affinity and the cgroup's quota.
   std::optional<std::uint64_t> memory;  // Bytes. Unset: the cgroup's limit, or else the available RAM.
   CacheMode cache_mode = CacheMode::LiveAndSnapshot;

@@ -97,6 +97,8 @@ Flags model_flags() {
       {"state-slots", Type::Integer, "N",
        "Sequences whose recurrent state or window is held (default: from the budget)",
        [](Options& o, Value v) { model(o).state_slots = positive(v, 1 << 16); }},
+      {"gpu-layers", Type::Integer, "N", "How many layers run on GPUs (default: as many as fit)",
+       [](Options& o, Value v) { model(o).gpu_layers = parse_number<int>(v, 0); }},
       choice("task", {"generate", "embed", "rerank"}, "What the model is for (default: from its files)",
              [](Options& o, std::size_t i) { model(o).task = static_cast<Task>(i); }),
       choice("pooling", {"mean", "cls", "last", "none"}, "How tokens become an embedding (default: from its files)",
@@ -137,6 +139,9 @@ Flags sampling_flags() {
 
 Flags engine_flags() {
   return {
+      {"device", Type::Text, "DEVICE,...",
+       "auto, cpu, vulkan, cuda, or single GPUs such as cuda:0,cuda:1 (default auto)",
+       [](Options& o, Value v) { o.engine.device = v; }},
       {"threads", Type::Integer, "N", "Compute threads (default: the physical cores that this process may use)",
        [](Options& o, Value v) { o.engine.threads = positive(v, 1024); }},
       {"memory", Type::Size, "SIZE", "The budget for resident memory (default: the cgroup's limit or available RAM)",
@@ -192,6 +197,8 @@ Flags telemetry_flags() {
   return {
       choice("log-format", {"text", "json"}, "In json, a request's line has its whole receipt (default text)",
              [](Options& o, std::size_t i) { o.log_format = static_cast<LogFormat>(i); }),
+      choice("metrics-compat", {"none", "vllm"}, "Add the gauges that routers read of this server (default none)",
+             [](Options& o, std::size_t i) { o.telemetry.vllm_metrics = i == 1; }),
       {"trace-dir", Type::Path, "FOLDER", "Where a step that overruns leaves a trace (default ~/.local/state/tickwise)",
        [](Options& o, Value v) { o.telemetry.trace_dir = v; }},
       {"overrun-seconds", Type::Number, "SECONDS",
@@ -344,6 +351,7 @@ Flags make_flags() {
   for (const Command command : {kTop, kExplain}) share(command, {"url", "api-key"});
   share(kEmbed, {"quantize", "max-context", "task", "pooling", "threads", "memory"});
   share(kPerplexity, {"quantize", "kv-type", "threads", "memory"});
+  for (const Command command : {kBench, kEmbed, kPerplexity}) share(command, {"device", "gpu-layers"});
   return flags;
 }
 

@@ -19,6 +19,7 @@ namespace tickwise::telemetry {
 
 struct TelemetryOptions {
   bool log_requests = false;  // One line for each request that finishes.
+  bool vllm_metrics = false;  // Adds the gauges that routers read of vLLM.
   OtlpSettings otlp;
   std::size_t recent_requests = 1024;  // Finished ones that are kept, over all callers.
   std::size_t recorded_steps = 8192;   // The flight recorder's length.
