@@ -20,13 +20,23 @@ constexpr const char* kJsonPattern = R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":
 
 std::atomic<LogFormat> log_format{LogFormat::Text};
 
+struct Log {
+  Log() { logger.set_pattern(kTextPattern); }
+
+  spdlog::logger logger{"tickwise", std::make_shared<spdlog::sinks::stderr_color_sink_mt>()};
+  std::mutex mutex;  // Guards the rest.
+  LogSink sink;
+  std::uint64_t dropped = 0;
+};
+
+// Never destroyed: a program that uses the library may exit while an engine's threads run.
+Log& the_log() {
+  static Log* const instance = new Log;
+  return *instance;
+}
+
 spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger made("tickwise", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-    made.set_pattern(kTextPattern);
-    return made;
-  }();
-  return instance;
+  return the_log().logger;
 }
 
 spdlog::level::level_enum to_spdlog(LogLevel level) {
@@ -56,6 +66,11 @@ void set_log_level(LogLevel lowest) {
   logger().set_level(to_spdlog(lowest));
 }
 
+void set_log_sink(LogSink sink) {
+  const std::lock_guard lock(the_log().mutex);
+  std::swap(the_log().sink, sink);
+}
+
 void set_log_format(LogFormat format) {
   log_format = format;
   if (format == LogFormat::Json) {
@@ -67,9 +82,16 @@ void set_log_format(LogFormat format) {
 
 void log_line(LogLevel level, std::string_view message, std::string_view fields) {
   if (!logger().should_log(to_spdlog(level))) return;
-  static std::mutex mutex;
-  static std::uint64_t dropped = 0;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(the_log().mutex);
+  std::uint64_t& dropped = the_log().dropped;
+  if (const LogSink& sink = the_log().sink) {
+    try {
+      sink(level, printable(message));
+    } catch (...) {
+      // There is nowhere left to report it, and the caller may be a destructor.
+    }
+    return;
+  }
   if (dropped > 0 && has_room()) {
     write_line(LogLevel::Warning,
                fmt::format("{} log lines were dropped: standard error was not read", std::exchange(dropped, 0)), {});

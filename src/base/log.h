@@ -5,17 +5,16 @@
 #include <string_view>
 #include <utility>
 
-namespace tickwise {
+#include "tickwise/log.h"
 
-enum class LogLevel { Info, Warning, Error };
+namespace tickwise {
 
 enum class LogFormat { Text, Json };
 
-void set_log_level(LogLevel lowest);
 // Call it before other threads log.
 void set_log_format(LogFormat format);
 
-// Writes exactly one line to standard error, whatever the message holds.
+// Writes exactly one line to the sink or to standard error, whatever the message holds.
 // `fields` is a JSON object on one line, or empty. The JSON format adds its members, and the text format leaves it out.
 void log_line(LogLevel level, std::string_view message, std::string_view fields = {});
 
