@@ -12,7 +12,9 @@ ENGINE_HEADER = "tickwise/engine.h"
 
 
 def declared_uses(root: Path) -> dict[str, list[str]]:
-    calls = re.findall(r"^ *tickwise_folder\((\S+)(?: OBJECT)?([^)]*)\)", (root / "src/CMakeLists.txt").read_text(), re.MULTILINE)
+    calls = re.findall(
+        r"^ *tickwise_folder\((\S+)(?: OBJECT)?([^)]*)\)", (root / "src/CMakeLists.txt").read_text(), re.MULTILINE
+    )
     return {folder: rest.split("LIBRARIES")[0].split()[1:] for folder, rest in calls}
 
 

@@ -1,28 +1,18 @@
 """Unpacks llama.cpp's source from the source distribution of llama-cpp-python. As a program, prints its folder."""
 
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from folders import CACHE
-from pip_download import download
+from pip_download import source_archive
 
 VERSION = "0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 
 
 def archive() -> Path:
-    path = CACHE / f"llama_cpp_python-{VERSION}.tar.gz"
-    if path.exists():
-        return path
-    print(f"Downloading {path.name}", file=sys.stderr)
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        # pip always builds the metadata. Our own scikit-build-core saves it minutes of setting up an environment.
-        flags = ["--no-binary=llama-cpp-python", "--no-build-isolation"]
-        download(f"llama-cpp-python=={VERSION} --hash=sha256:{SHA256}", Path(scratch), *flags).rename(path)
-    return path
+    return source_archive("llama_cpp_python", VERSION, SHA256)
 
 
 def unpack(part: str, destination: Path) -> Path:

@@ -2,7 +2,10 @@
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+from folders import CACHE, ROOT
 
 
 def download(requirement: str, folder: Path, *flags: str, python: Path = Path(sys.executable)) -> Path:
@@ -14,3 +17,19 @@ def download(requirement: str, folder: Path, *flags: str, python: Path = Path(sy
     subprocess.run([*command, f"--dest={destination}", f"--requirement={listing}"], check=True, stdout=sys.stderr)
     (package,) = destination.iterdir()
     return package
+
+
+def source_archive(name: str, version: str, sha256: str) -> Path:
+    """The package's source distribution, kept in the cache folder."""
+    path = CACHE / f"{name}-{version}.tar.gz"
+    if not path.exists():
+        print(f"Downloading {path.name}", file=sys.stderr)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            # pip always builds the metadata. Left to itself, it would install all that the Python bindings need.
+            venv = Path(scratch, "venv")
+            subprocess.run([ROOT / "scripts/venv.sh", venv, "requirements/sources.txt"], check=True, stdout=2)
+            requirement = f"{name}=={version} --hash=sha256:{sha256}"
+            flags = [f"--no-binary={name}", "--no-build-isolation"]
+            download(requirement, Path(scratch), *flags, python=venv / "bin/python").rename(path)
+    return path

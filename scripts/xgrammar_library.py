@@ -11,8 +11,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from folders import CACHE, ROOT
-from pip_download import download
+from folders import CACHE
+from pip_download import source_archive
 
 VERSION = "0.2.8"
 SHA256 = "8305646fd2b319d6c3003f51a1665e54cbbe9cba1fb636bc41d0b46434ccbb80"
@@ -74,17 +74,6 @@ PATCHES = [
 ]
 
 
-def archive(scratch: Path) -> Path:
-    path = CACHE / f"xgrammar-{VERSION}.tar.gz"
-    if not path.exists():
-        # pip always builds the metadata. Left to itself, it would install what the Python bindings need for that.
-        subprocess.run([ROOT / "scripts/venv.sh", scratch / "venv", "requirements/xgrammar.txt"], check=True, stdout=2)
-        flags = ["--no-binary=xgrammar", "--no-build-isolation"]
-        requirement = f"xgrammar=={VERSION} --hash=sha256:{SHA256}"
-        download(requirement, scratch, *flags, python=scratch / "venv/bin/python").rename(path)
-    return path
-
-
 def patch(sources: Path) -> None:
     for name, old, new in PATCHES:
         text = (sources / name).read_text(encoding="utf-8")
@@ -113,7 +102,8 @@ def build(destination: Path, jobs: int) -> None:
     print(f"Building XGrammar {VERSION} into {destination}, which takes a few minutes, once", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         scratch = Path(name)
-        subprocess.run(["tar", "--no-same-owner", "-xzf", archive(scratch), "-C", scratch], check=True)
+        archive = source_archive("xgrammar", VERSION, SHA256)
+        subprocess.run(["tar", "--no-same-owner", "-xzf", archive, "-C", scratch], check=True)
         tree, result = scratch / f"xgrammar-{VERSION}", scratch / "result"
         patch(tree / "cpp")
         for folder in INCLUDES[:2]:
