@@ -18,6 +18,19 @@ struct MemoryPlan {
   std::uint64_t state_slots = 0;  // Recurrent state and sliding windows.
 };
 
+// What one device holds of a model.
+struct DevicePlan {
+  std::string id;  // As in DeviceInfo: "cpu", "vulkan:0".
+  std::string name;
+  int first_layer = 0;
+  int layers = 0;         // Without their routed experts, which may be elsewhere.
+  int expert_layers = 0;  // How many layers' routed experts it holds.
+  bool output = false;    // It makes the logits, or the last hidden state. Embeddings are always looked up on the CPU.
+  int draft_layers = 0;   // Of the draft model.
+  MemoryPlan memory;
+  bool shares_host_memory = false;  // A GPU whose memory is the machine's, and counts against the memory budget.
+};
+
 // Of a model that is not loaded, only the name is filled.
 struct ModelInfo {
   std::string name;
@@ -33,9 +46,11 @@ struct ModelInfo {
   Task task = Task::Generate;
   std::optional<Pooling> pooling;  // Set when the task is Embed, like the next one.
   int embedding_dimensions = 0;
-  int state_slots = 0;             // 0 unless the model has recurrent layers or sliding windows.
-  std::vector<std::string> notes;  // A sentence for each feature that does not apply to it. Loading logs them.
-  MemoryPlan memory;
+  int state_slots = 0;                // 0 unless the model has recurrent layers or sliding windows.
+  std::vector<std::string> notes;     // A sentence for each feature that does not apply to it. Loading logs them.
+  MemoryPlan memory;                  // The CPU's. What GPUs hold is in `placement`.
+  std::vector<DevicePlan> placement;  // The CPU first, and then each GPU that holds some of it.
+  std::string placement_reason;       // Why those devices were chosen, and why they hold no more. Loading logs it.
   // What a pass costs. A multiply-add is two operations. Of a mixture of experts, only the active ones count.
   std::int64_t operations_per_token = 0;     // Of the products that every token goes through.
   std::int64_t operations_per_sample = 0;    // Of those that only a row that is sampled goes through.
@@ -45,6 +60,8 @@ struct ModelInfo {
   // The machine's limits, measured at load with this model's weights and arithmetic. 0 when they were not measured.
   double peak_bytes_per_second = 0;
   double peak_operations_per_second = 0;
+  double gpu_peak_bytes_per_second = 0;  // The same for the GPU that holds most of its weights.
+  double gpu_peak_operations_per_second = 0;
 };
 
 struct EngineInfo {

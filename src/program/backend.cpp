@@ -4,20 +4,22 @@
 
 namespace tickwise {
 
-void check_batch(const Batch& batch, const BackendOptions& options, const Program& program) {
+BatchRules::BatchRules(const Program& program)
+    : vocabulary(program.vocabulary()), positions(program.position_limit()), is_encoder(program.is_encoder()) {}
+
+void check_batch(const Batch& batch, const BackendOptions& options, const BatchRules& rules) {
   const auto require = [](bool holds, std::string_view fault) {
     if (!holds) fail(Status::Unknown, "the back end was given a batch with {}", fault);
   };
-  const int vocabulary = program.vocabulary();
-  const std::optional<int> positions = program.position_limit();
-  const bool encoder = program.is_encoder();
+  const int vocabulary = rules.vocabulary;
+  const std::optional<int> positions = rules.positions;
   std::int64_t tokens = 0;
   std::int64_t logit_rows = 0;
   for (const Segment& segment : batch) {
     const std::int64_t count = std::ssize(segment.tokens);
     require(count > 0 && segment.first_position >= 0, "an empty segment or a negative position");
     require(segment.logit_rows >= 0 && segment.logit_rows <= count, "more logit rows than tokens in a segment");
-    if (encoder) {
+    if (rules.is_encoder) {
       require(segment.first_position == 0, "a part of an encoder's input");
     } else {
       require(segment.first_position + count <= std::ssize(segment.pages) * kPageTokens, "a position past its pages");

@@ -1,6 +1,7 @@
 #include "program/profile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace tickwise {
@@ -15,6 +16,17 @@ void add_product(const Matrix& matrix, double rows, OpWork& work) {
 void add_lookup(const Matrix& table, double rows, OpWork& work) {
   work.operations += rows * table.columns();
   work.bytes += rows * table.bytes() / table.rows();
+}
+
+void add_even_routing(const Experts& mixture, double rows, OpWork& work) {
+  const double share = 1.0 * mixture.active / std::ssize(mixture.experts);
+  const double chance_of_use = 1 - std::pow(1 - share, rows);
+  for (const auto& [gate, up, down] : mixture.experts) {
+    for (const Linear* linear : {&gate, &up, &down}) {
+      work.operations += 2 * rows * share * linear->weight.rows() * linear->weight.columns();
+      work.bytes += chance_of_use * linear->weight.bytes();
+    }
+  }
 }
 
 }  // namespace
@@ -34,11 +46,27 @@ void Profiler::start(const Batch& batch) {
   mark_ = Clock::now();
 }
 
+void Profiler::resume(bool only_logit_rows) {
+  if (only_logit_rows && !only_logit_rows_) keep_logit_rows();
+  mark_ = Clock::now();
+}
+
 void Profiler::finished(const Op& op, std::span<const int> expert_rows) {
   OpWork& work = profile_[op.index()];
   const Clock::time_point now = Clock::now();
   work.seconds += std::chrono::duration<double>(now - mark_).count();
   mark_ = now;
+  count(op, expert_rows, work);
+}
+
+void Profiler::finished_together(std::span<const Op> ops) {
+  for (const Op& op : ops) {
+    count(op, {}, profile_[op.index()]);
+    if (const auto* mixture = std::get_if<Experts>(&op)) add_even_routing(*mixture, rows_, profile_[op.index()]);
+  }
+}
+
+void Profiler::count(const Op& op, std::span<const int> expert_rows, OpWork& work) {
   for_each_dense_product(op, [&](const Linear& linear) { add_product(linear.weight, rows_, work); });
   if (const auto* embed = std::get_if<Embed>(&op)) {
     add_lookup(embed->table, rows_, work);
@@ -69,11 +97,15 @@ void Profiler::finished(const Op& op, std::span<const int> expert_rows) {
   } else if (const auto* gate = std::get_if<Gate>(&op)) {
     work.operations += 2 * rows_ * program_.slot_widths[gate->input];
   } else if (std::holds_alternative<KeepLogitRows>(op)) {
-    only_logit_rows_ = true;
-    reaches_.clear();
-    rows_ = 0;
-    for (const Segment& segment : *batch_) rows_ += segment.logit_rows;
+    keep_logit_rows();
   }
+}
+
+void Profiler::keep_logit_rows() {
+  only_logit_rows_ = true;
+  reaches_.clear();
+  rows_ = 0;
+  for (const Segment& segment : *batch_) rows_ += segment.logit_rows;
 }
 
 const Profiler::Reach& Profiler::reach(const KvState& state) {

@@ -30,8 +30,12 @@ class Profiler {
 
   // `batch` stays valid through the run.
   void start(const Batch& batch);
+  // Before a stretch of a Part: the time since the last call was another device's.
+  void resume(bool only_logit_rows);
   // Charges the time since the last call to the op. For Experts, `expert_rows` says how many rows went to each.
   void finished(const Op& op, std::span<const int> expert_rows);
+  // Counts the work of ops that a GPU ran as one graph, and no time. A mixture's rows are taken to spread evenly.
+  void finished_together(std::span<const Op> ops);
 
   const Profile& profile() const { return profile_; }
 
@@ -43,6 +47,8 @@ class Profiler {
     double positions = 0;  // Distinct ones.
   };
 
+  void count(const Op& op, std::span<const int> expert_rows, OpWork& work);
+  void keep_logit_rows();
   const Reach& reach(const KvState& state);
   double position_bytes(int state) const;
 

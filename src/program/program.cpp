@@ -72,12 +72,13 @@ std::span<const float> Embed::type_row(bool second_text) const {
 
 int Program::vocabulary() const {
   if (const auto* logits = std::get_if<Logits>(&ops.back())) return logits->linear.weight.rows();
-  return std::get<Embed>(ops.front()).table.rows();
+  const auto* embed = std::get_if<Embed>(&ops.front());
+  return embed != nullptr ? embed->table.rows() : 0;
 }
 
 int Program::output_width() const {
-  const auto* output = std::get_if<Output>(&ops.back());
-  return output != nullptr ? slot_widths[output->input] : vocabulary();
+  if (const auto* output = std::get_if<Output>(&ops.back())) return slot_widths[output->input];
+  return std::holds_alternative<Logits>(ops.back()) ? vocabulary() : 0;
 }
 
 bool Program::is_encoder() const {

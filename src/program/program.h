@@ -237,9 +237,9 @@ struct Program {
   std::vector<KvState> states;
   std::vector<Op> ops;
 
-  // The rows of Logits, or without it those of Embed's table.
+  // The rows of Logits, or without it those of Embed's table. 0 for a Part that has neither.
   int vocabulary() const;
-  // Of a row that the pass returns.
+  // Of a row that the pass returns. 0 for a Part that does not end it.
   int output_width() const;
   // It has BidirectionalAttention, so a segment is a whole input, and there are no states.
   bool is_encoder() const;

@@ -24,7 +24,7 @@ std::size_t kept_row_bytes(const GatedDelta& op) {
 
 StateSlots::StateSlots(const Program& program, const BackendOptions& options, std::span<const std::size_t> page_bytes,
                        Replay replay)
-    : max_tentative_(options.max_tentative), replay_(std::move(replay)), ranges_(options.state_slots) {
+    : max_tentative_(options.max_tentative), replay_(std::move(replay)), ranges_(options) {
   for (const Op& op : program.ops) {
     const auto* delta = std::get_if<GatedDelta>(&op);
     if (delta == nullptr) continue;
@@ -58,42 +58,16 @@ StateSlots StateSlots::layout_only(const Program& program, BackendOptions option
   return {program, options, page_bytes, nullptr};
 }
 
-void StateSlots::check_slot(StateSlot slot) const {
-  if (slot < 0 || slot >= std::ssize(ranges_))
-    fail(Status::Unknown, "the back end was given state slot {}, and has {}", slot, ranges_.size());
-}
-
 void StateSlots::check(std::span<const Segment> segments) const {
-  if (slot_bytes_ == 0) return;
-  for (std::size_t index = 0; index < segments.size(); ++index) {
-    const Segment& segment = segments[index];
-    const StateSlot slot = segment.state_slot;
-    check_slot(slot);
-    if (std::ranges::count(segments.first(index), slot, &Segment::state_slot) > 0)
-      fail(Status::Unknown, "two segments hold state slot {}", slot);
-    const Range range = segment.first_position == 0 ? Range{} : ranges_[slot];
-    if (segment.first_position < range.settled || segment.first_position > range.end) {
-      fail(Status::Unknown, "state slot {} resumes from position {} to {}, not at {}", slot, range.settled, range.end,
-           segment.first_position);
-    }
-    const int most = std::min(max_tentative_, segment.end_position() - range.settled);
-    if (segment.tentative < 0 || segment.tentative > most)
-      fail(Status::Unknown, "state slot {} can have {} tentative tokens, not {}", slot, most, segment.tentative);
-  }
+  if (slot_bytes_ > 0) ranges_.check(segments);
 }
 
 void StateSlots::advance(std::span<const Segment> segments) {
-  if (slot_bytes_ == 0) return;
-  for (const Segment& segment : segments)
-    ranges_[segment.state_slot] = {segment.end_position() - segment.tentative, segment.end_position()};
+  if (slot_bytes_ > 0) ranges_.advance(segments);
 }
 
 std::byte* StateSlots::ring_page(StateSlot slot, int state, int page) const {
   return base(slot) + rings_[state].offset + page * rings_[state].page_stride;
-}
-
-int StateSlots::settled(const Segment& segment) const {
-  return segment.first_position == 0 ? 0 : ranges_[segment.state_slot].settled;
 }
 
 const StateSlots::Layer& StateSlots::layer_of(const GatedDelta& op) const {
@@ -143,7 +117,7 @@ void StateSlots::check_size(int position, std::size_t bytes) const {
 }
 
 void StateSlots::settle(StateSlot slot, int position) {
-  check_slot(slot);
+  ranges_.check_slot(slot);
   const Segment nothing = {.first_position = position, .state_slot = slot};
   check({&nothing, 1});
   if (position > settled(nothing)) {
@@ -162,21 +136,21 @@ void StateSlots::read(StateSlot slot, int position, std::span<std::byte> bytes) 
 
 void StateSlots::write(StateSlot slot, int position, std::span<const std::byte> bytes) {
   check_size(position, bytes.size());
-  check_slot(slot);
+  ranges_.check_slot(slot);
   for_each_piece(position, [&](std::size_t offset, std::size_t count) {
     std::memcpy(base(slot) + offset, bytes.data(), count);
     bytes = bytes.subspan(count);
   });
-  ranges_[slot] = {position, position};
+  ranges_.reset(slot, position);
 }
 
 void StateSlots::copy(StateSlot from, StateSlot to, int position) {
-  check_slot(to);
+  ranges_.check_slot(to);
   settle(from, position);
   for_each_piece(position, [&](std::size_t offset, std::size_t count) {
     std::memmove(base(to) + offset, base(from) + offset, count);
   });
-  ranges_[to] = {position, position};
+  ranges_.reset(to, position);
 }
 
 }  // namespace tickwise

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "program/backend_options.h"
 #include "program/batch.h"
+#include "program/slot_ranges.h"
 
 namespace tickwise {
 
@@ -49,7 +50,7 @@ class StateSlots {
   std::byte* ring_page(StateSlot slot, int state, int page) const;
 
   // The position that the matrices stand at. At 0 they are to be taken as zeros, whatever they hold.
-  int settled(const Segment& segment) const;
+  int settled(const Segment& segment) const { return ranges_.settled(segment); }
   // state_values() of them, in the back end's own order.
   float* matrices(StateSlot slot, const GatedDelta& op) const;
   // One token's inputs: the channels, then the strengths, then the decays.
@@ -69,16 +70,9 @@ class StateSlots {
     std::size_t offset;
   };
 
-  // A slot resumes at any position from `settled` to `end`.
-  struct Range {
-    int settled = 0;
-    int end = 0;
-  };
-
   std::byte* base(StateSlot slot) const { return memory_.data() + slot * slot_bytes_; }
   const Layer& layer_of(const GatedDelta& op) const;
   std::size_t kept_offset(const Layer& layer, int position) const;
-  void check_slot(StateSlot slot) const;
   void check_size(int position, std::size_t bytes) const;
   void settle(StateSlot slot, int position);
   // Calls visit(offset in a slot, bytes) for each part of the state at `position`, in an order that no option changes.
@@ -88,7 +82,7 @@ class StateSlots {
   Replay replay_;
   std::vector<Layer> layers_;
   std::vector<Ring> rings_;  // For each of the program's states.
-  std::vector<Range> ranges_;
+  SlotRanges ranges_;
   std::size_t slot_bytes_ = 0;
   Buffer memory_;
 };

@@ -48,10 +48,12 @@ const Norm* norm_or_null(const std::optional<Norm>& norm) {
   return norm ? &*norm : nullptr;
 }
 
-class CpuBackend final : public Backend {
+// A whole program is a part without stretches.
+class CpuBackend final : public Backend, public PartBackend {
  public:
-  CpuBackend(Program program, const BackendOptions& options, Isa isa, ThreadPool& pool)
-      : program_(std::move(program)),
+  CpuBackend(Part part, const BackendOptions& options, Isa isa, ThreadPool& pool)
+      : program_(std::move(part.program)),
+        stretches_(std::move(part.stretches)),
         options_(options),
         kernels_(kernels_for(isa)),
         pool_(pool),
@@ -78,18 +80,30 @@ class CpuBackend final : public Backend {
   }
 
   std::span<float> run(const Batch& batch) override {
-    check_batch(batch, options_, program_);
+    check_batch(batch, options_, BatchRules(program_));
+    begin(batch);
+    const std::span<float> output = run_ops(0, static_cast<int>(program_.ops.size()));
+    finish();
+    return output;
+  }
+
+  void begin(const Batch& batch) override {
     states_.check(batch);
     place_rows(batch);
     profiler_.start(batch);
-    for (const Op& op : program_.ops) {
-      if (rows_.empty()) break;
-      std::visit([this](const auto& typed) { execute(typed); }, op);
-      profiler_.finished(op, experts_.expert_rows());
-    }
-    states_.advance(batch);
-    return {logits_.as<float>(), rows_.size() * program_.output_width()};
   }
+
+  StretchResult run_stretch(int index, HostSlots host) override {
+    const Stretch& stretch = stretches_[index];
+    if (stretch.only_logit_rows) execute(KeepLogitRows{});
+    for (const Slot slot : stretch.imports) copy_rows(slot, dense_rows(host, slot), slots_[slot]);
+    profiler_.resume(stretch.only_logit_rows);
+    const std::span<float> output = run_ops(stretch.first_op, stretch.end_op);
+    for (const Slot slot : stretch.exports) copy_rows(slot, slots_[slot], dense_rows(host, slot));
+    return {output};
+  }
+
+  void finish() override { states_.advance(*batch_); }
 
   const Profile& profile() const override { return profiler_.profile(); }
   Peaks measure_peaks() override { return cpu::measure_peaks(program_, weights_, kernels_, pool_); }
@@ -115,6 +129,24 @@ class CpuBackend final : public Backend {
 
  private:
   int row_count() const { return static_cast<int>(rows_.size()); }
+
+  std::span<float> run_ops(int first, int end) {
+    for (int index = first; index < end && !rows_.empty(); ++index) {
+      const Op& op = program_.ops[index];
+      std::visit([this](const auto& typed) { execute(typed); }, op);
+      profiler_.finished(op, experts_.expert_rows());
+    }
+    if (end < std::ssize(program_.ops)) return {};
+    return {logits_.as<float>(), rows_.size() * program_.output_width()};
+  }
+
+  Rows dense_rows(HostSlots host, Slot slot) const {
+    return {host[slot], static_cast<std::size_t>(program_.slot_widths[slot])};
+  }
+
+  void copy_rows(Slot slot, Rows from, Rows to) const {
+    for (int row = 0; row < row_count(); ++row) std::copy_n(from[row], program_.slot_widths[slot], to[row]);
+  }
 
   void place_rows(const Batch& batch) {
     batch_ = &batch;
@@ -260,6 +292,7 @@ class CpuBackend final : public Backend {
   }
 
   const Program program_;
+  const std::vector<Stretch> stretches_;
   const BackendOptions options_;
   const Kernels kernels_;
   ThreadPool& pool_;
@@ -288,7 +321,11 @@ class CpuBackend final : public Backend {
 }  // namespace cpu
 
 std::unique_ptr<Backend> make_cpu_backend(Program program, const BackendOptions& options, Isa isa, ThreadPool& pool) {
-  return std::make_unique<cpu::CpuBackend>(std::move(program), options, isa, pool);
+  return std::make_unique<cpu::CpuBackend>(Part{std::move(program)}, options, isa, pool);
+}
+
+std::unique_ptr<PartBackend> make_cpu_part(Part part, const BackendOptions& options, Isa isa, ThreadPool& pool) {
+  return std::make_unique<cpu::CpuBackend>(std::move(part), options, isa, pool);
 }
 
 BackendFootprint cpu_footprint(const Program& program, const BackendOptions& options, int threads) {

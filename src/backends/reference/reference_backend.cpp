@@ -48,10 +48,12 @@ struct Run {
   int count = 0;
 };
 
-class ReferenceBackend final : public Backend {
+// A whole program is a part without stretches.
+class ReferenceBackend final : public Backend, public PartBackend {
  public:
-  ReferenceBackend(Program program, const BackendOptions& options, ProductInputs inputs)
-      : program_(std::move(program)),
+  ReferenceBackend(Part part, const BackendOptions& options, ProductInputs inputs)
+      : program_(std::move(part.program)),
+        stretches_(std::move(part.stretches)),
         options_(options),
         inputs_(inputs),
         states_(program_, options, KvPages::state_page_bytes(program_, options.kv_type),
@@ -65,8 +67,17 @@ class ReferenceBackend final : public Backend {
   }
 
   std::span<float> run(const Batch& batch) override {
-    check_batch(batch, options_, program_);
+    check_batch(batch, options_, BatchRules(program_));
+    begin(batch);
+    const std::span<float> output = run_ops(0, static_cast<int>(program_.ops.size()));
+    finish();
+    return output;
+  }
+
+  void begin(const Batch& batch) override {
     states_.check(batch);
+    batch_ = &batch;
+    only_logit_rows_ = false;
     runs_.clear();
     int rows = 0;
     for (const Segment& segment : batch) {
@@ -75,13 +86,20 @@ class ReferenceBackend final : public Backend {
     }
     for (Rows& slot : slots_) slot.resize(rows);
     profiler_.start(batch);
-    for (const Op& op : program_.ops) {
-      std::visit([this](const auto& typed) { execute(typed); }, op);
-      profiler_.finished(op, expert_rows_);
-    }
-    states_.advance(batch);
-    return logits_.all();
   }
+
+  StretchResult run_stretch(int index, HostSlots host) override {
+    const Stretch& stretch = stretches_[index];
+    if (stretch.only_logit_rows && !only_logit_rows_) execute(KeepLogitRows{});
+    for (const Slot slot : stretch.imports)
+      std::copy_n(host[slot], slots_[slot].all().size(), slots_[slot].all().begin());
+    profiler_.resume(stretch.only_logit_rows);
+    const std::span<float> output = run_ops(stretch.first_op, stretch.end_op);
+    for (const Slot slot : stretch.exports) std::ranges::copy(slots_[slot].all(), host[slot]);
+    return {output};
+  }
+
+  void finish() override { states_.advance(*batch_); }
 
   const Profile& profile() const override { return profiler_.profile(); }
 
@@ -109,6 +127,15 @@ class ReferenceBackend final : public Backend {
   void copy_state(StateSlot from, StateSlot to, int position) override { states_.copy(from, to, position); }
 
  private:
+  std::span<float> run_ops(int first, int end) {
+    for (int index = first; index < end; ++index) {
+      const Op& op = program_.ops[index];
+      std::visit([this](const auto& typed) { execute(typed); }, op);
+      profiler_.finished(op, expert_rows_);
+    }
+    return end == std::ssize(program_.ops) ? logits_.all() : std::span<float>();
+  }
+
   void convert(const Matrix& matrix) {
     const std::size_t stride = row_bytes(matrix.type, matrix.columns());
     Buffer rows(matrix.rows() * stride);
@@ -336,6 +363,7 @@ class ReferenceBackend final : public Backend {
   }
 
   void execute(const KeepLogitRows& op) {
+    only_logit_rows_ = true;
     std::erase_if(runs_, [](const Run& run) { return run.segment->logit_rows == 0; });
     int rows = 0;
     for (Run& run : runs_) {
@@ -361,6 +389,7 @@ class ReferenceBackend final : public Backend {
   void execute(const Output& op) { logits_ = slots_[op.input]; }
 
   Program program_;
+  std::vector<Stretch> stretches_;
   BackendOptions options_;
   ProductInputs inputs_;
   StateSlots states_;
@@ -368,6 +397,8 @@ class ReferenceBackend final : public Backend {
   Profiler profiler_;
   std::map<Matrix::Identity, Buffer> converted_;
   std::vector<Rows> slots_;
+  const Batch* batch_ = nullptr;
+  bool only_logit_rows_ = false;
   std::vector<Run> runs_;
   std::vector<int> expert_rows_;  // Of the last mixture.
   Rows logits_{1};
@@ -377,7 +408,11 @@ class ReferenceBackend final : public Backend {
 }  // namespace reference
 
 std::unique_ptr<Backend> make_reference_backend(Program program, const BackendOptions& options, ProductInputs inputs) {
-  return std::make_unique<reference::ReferenceBackend>(std::move(program), options, inputs);
+  return std::make_unique<reference::ReferenceBackend>(Part{std::move(program)}, options, inputs);
+}
+
+std::unique_ptr<PartBackend> make_reference_part(Part part, const BackendOptions& options, ProductInputs inputs) {
+  return std::make_unique<reference::ReferenceBackend>(std::move(part), options, inputs);
 }
 
 BackendFootprint reference_footprint(const Program& program, const BackendOptions& options) {

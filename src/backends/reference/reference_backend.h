@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "program/backend.h"
-#include "program/program.h"
+#include "program/part.h"
 
 namespace tickwise {
 
@@ -13,6 +12,8 @@ enum class ProductInputs { Exact, Rounded };
 // Plain scalar code on one thread: the oracle for the tuned kernels, and the fallback where they cannot run.
 std::unique_ptr<Backend> make_reference_backend(Program program, const BackendOptions& options,
                                                 ProductInputs inputs = ProductInputs::Exact);
+std::unique_ptr<PartBackend> make_reference_part(Part part, const BackendOptions& options,
+                                                 ProductInputs inputs = ProductInputs::Exact);
 
 BackendFootprint reference_footprint(const Program& program, const BackendOptions& options);
 
