@@ -11,12 +11,13 @@
 namespace tickwise {
 
 std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bool long_rope, KvType kv_type, Isa isa,
-                              const std::vector<bool>& rings) {
+                              const std::vector<bool>& rings, std::string_view placement) {
   std::string summary = fmt::format("{} {} {} {} {}", kNumericsVersion, static_cast<int>(quantize), long_rope,
                                     static_cast<int>(kv_type), isa_name(isa));
   for (std::size_t state = 0; state < rings.size(); ++state) {
     if (rings[state]) fmt::format_to(std::back_inserter(summary), " ring {}", state);
   }
+  summary += placement;
   // A GGUF file holds its own configuration.
   if (files.format == ModelFormat::HuggingFace) summary += json::serialize(files.metadata);
   constexpr std::size_t kPieceBytes = std::size_t{8} << 20;
@@ -32,6 +33,16 @@ std::string model_fingerprint(const ModelFiles& files, Quantization quantize, bo
   }
   const XXH128_hash_t hash = XXH3_128bits(summary.data(), summary.size());
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::string placement_summary(const Device& device, std::span<const int> op_devices) {
+  std::string summary;
+  for (std::size_t op = 0; op < op_devices.size(); ++op) {
+    if (op_devices[op] == kHost) continue;
+    const GpuInfo& gpu = device.gpu(op_devices[op]);
+    fmt::format_to(std::back_inserter(summary), " op {} on {} {} {}", op, op_devices[op], gpu.kind(), gpu.name);
+  }
+  return summary.empty() ? summary : summary + " by " + device.gpu_driver().version();
 }
 
 }  // namespace tickwise

@@ -53,16 +53,15 @@ int slots_of(const MemoryDemand& model) {
   return model.per_state_slot == 0 ? 0 : model.state_slots.value_or(1);
 }
 
-std::uint64_t bytes_with(const MemoryDemand& model, std::uint64_t pages) {
-  return model.weights + model.scratch + model.tokenizer + pages * model.per_page +
-         slots_of(model) * model.per_state_slot;
+std::uint64_t bytes_with_pages(const MemoryDemand& model, std::uint64_t pages) {
+  return bytes_with(model, {static_cast<int>(pages), slots_of(model)});
 }
 
 using PagesOf = std::uint64_t (*)(const MemoryDemand&);
 
 std::uint64_t bytes_of_all(std::span<const MemoryDemand> models, PagesOf pages) {
   std::uint64_t bytes = 0;
-  for (const MemoryDemand& model : models) bytes += bytes_with(model, pages(model));
+  for (const MemoryDemand& model : models) bytes += bytes_with_pages(model, pages(model));
   return bytes;
 }
 
@@ -104,10 +103,29 @@ void choose_state_slots(std::span<MemoryDemand> models, std::uint64_t free) {
 
 }  // namespace
 
+PoolSize least_pool(const MemoryDemand& model) {
+  return {static_cast<int>(least_pages(model)), model.state_slots.value_or(1)};
+}
+
+PoolSize useful_pool(const MemoryDemand& model) {
+  return {static_cast<int>(useful_pages(model)), model.state_slots.value_or(kFewStateSlots)};
+}
+
+std::uint64_t bytes_with(const MemoryDemand& model, PoolSize pool) {
+  return model.weights + model.scratch + model.tokenizer + pool.pages * model.per_page +
+         pool.state_slots * model.per_state_slot;
+}
+
 MemoryBudget::MemoryBudget(std::uint64_t total, int threads)
     : total_(total),
       for_process_((48 + threads) * kMiB),  // Code, libraries, stacks, and the buffers used while a model loads.
       for_requests_(std::clamp(total / 48, 16 * kMiB, 1024 * kMiB)) {}
+
+MemoryBudget MemoryBudget::without_reserve(std::uint64_t total) {
+  MemoryBudget budget(total, 0);
+  budget.for_process_ = budget.for_requests_ = 0;
+  return budget;
+}
 
 std::uint64_t MemoryBudget::free() const {
   return minus(total_, reserve() + for_snapshots_ + taken_);
@@ -119,7 +137,7 @@ std::uint64_t MemoryBudget::default_for_snapshots(std::span<const MemoryDemand> 
 
 bool MemoryBudget::has_room_for_states(MemoryDemand model) const {
   model.state_slots = kFewStateSlots;
-  return reserve() + bytes_with(model, useful_pages(model)) <= total_;
+  return reserve() + bytes_with_pages(model, useful_pages(model)) <= total_;
 }
 
 Allotment MemoryBudget::allot(const MemoryDemand& model, std::span<const MemoryDemand> others) const {
@@ -131,7 +149,7 @@ Allotment MemoryBudget::allot(const MemoryDemand& model, std::span<const MemoryD
     refuse_to_fit(model, bytes_of_all(std::span(models).subspan(1), least_pages));
   }
   for (const MemoryDemand& other : others) {
-    const std::uint64_t needed = bytes_of_all(models, useful_pages) + bytes_with(other, useful_pages(other));
+    const std::uint64_t needed = bytes_of_all(models, useful_pages) + bytes_with_pages(other, useful_pages(other));
     if (other.optional && needed <= free()) models.push_back(other);
   }
 
@@ -148,7 +166,7 @@ Allotment MemoryBudget::allot(const MemoryDemand& model, std::span<const MemoryD
   }
   std::uint64_t context = model.max_context.value_or(model.own_context);
   if (model.per_page > 0) context = std::min(context, pages * kPageTokens);
-  return {static_cast<int>(pages), static_cast<int>(context), bytes_with(models.front(), pages),
+  return {static_cast<int>(pages), static_cast<int>(context), bytes_with_pages(models.front(), pages),
           slots_of(models.front())};
 }
 

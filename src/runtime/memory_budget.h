@@ -28,6 +28,17 @@ struct MemoryDemand {
   bool optional = false;  // It may be loaded later. It gets room only if the others still have a useful context.
 };
 
+struct PoolSize {
+  int pages = 0;
+  int state_slots = 0;
+};
+
+// Unless its options fix them: the least with which a model is loaded, and enough for a useful context and four
+// streams.
+PoolSize least_pool(const MemoryDemand& model);
+PoolSize useful_pool(const MemoryDemand& model);
+std::uint64_t bytes_with(const MemoryDemand& model, PoolSize pool);
+
 struct Allotment {
   int pages = 0;
   int context = 0;
@@ -38,6 +49,8 @@ struct Allotment {
 class MemoryBudget {
  public:
   MemoryBudget(std::uint64_t total, int threads);
+  // For memory that only models use, as a GPU's.
+  static MemoryBudget without_reserve(std::uint64_t total);
 
   std::uint64_t total() const { return total_; }
   // What no model gets: the shares of the process itself and of the requests in flight.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "compute/limits.h"
 
 namespace tickwise {
 namespace {
@@ -26,6 +28,37 @@ std::string tensor_type_shares(const Program& program) {
     text += fmt::format("{}{} {}%", text.empty() ? "" : ", ", type_info(type).name, std::lround(100 * count / total));
   }
   return text;
+}
+
+DevicePlan device_plan_of(const ModelPlan& plan, const Device& device, int index) {
+  const std::vector<Assignment>& assignments = plan.placed.assignments;
+  const Assignment& own = assignments.front();
+  const auto held_of = [&](const std::vector<int>& pieces) {
+    return static_cast<int>(std::ranges::count(pieces, index));
+  };
+  const auto first = std::ranges::find(own.layers, index);
+  const DeviceShare& share = plan.placed.shares[index];
+  const int pages = plan.allotment.pages;
+  DevicePlan held{.first_layer = first == own.layers.end() ? 0 : static_cast<int>(first - own.layers.begin()),
+                  .layers = held_of(own.layers),
+                  .expert_layers = held_of(own.experts),
+                  .output = own.output == index,
+                  .draft_layers = assignments.size() > 1 ? held_of(assignments.back().layers) : 0,
+                  .memory = {.weights = share.held.weights,
+                             .kv_pool = pages * share.held.per_page,
+                             .scratch = share.held.scratch + pages * share.scratch_per_page,
+                             .state_slots = plan.allotment.state_slots * share.held.per_state_slot}};
+  if (index == kHost) {
+    held.id = "cpu";
+    held.name = processor_name().value_or("unknown");
+    held.memory.weights += plan.placed.demand.weights;
+    held.memory.tokenizer = plan.placed.demand.tokenizer;
+  } else {
+    held.id = device.gpu(index).id;
+    held.name = device.gpu(index).name;
+    held.shares_host_memory = device.gpu(index).type != GpuType::Discrete;
+  }
+  return held;
 }
 
 }  // namespace
@@ -70,7 +103,8 @@ std::vector<bool> rings_of(const Program& program, const BackendOptions& limits)
   return rings;
 }
 
-void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device) {
+void add_needs(ModelNeeds& needs, Program program, BackendOptions limits) {
+  const MemoryDemand& demand = needs.demand;
   const int context = demand.max_context.value_or(demand.own_context);
   if (const std::optional<int> positions = program.position_limit()) {
     // The warm-up fills a page.
@@ -85,17 +119,20 @@ void add_demand(MemoryDemand& demand, const Program& program, BackendOptions lim
   // Scratch may grow with the longest sequence that the pool can hold.
   limits.pages = program.is_encoder() ? 0 : divide_up(context, kPageTokens);
   limits.state_slots = needs_state_slots(program, limits) ? 1 : 0;
-  const BackendFootprint footprint = device.footprint(program, limits);
-  demand.weights += footprint.weights;
-  demand.scratch += footprint.scratch;
-  demand.per_page += footprint.per_page;
-  demand.per_state_slot += footprint.per_state_slot;
+  needs.passes.push_back({std::move(program), limits});
 }
 
-ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotment& allotment) {
+ModelInfo describe(const Model& model, const ModelPlan& plan, const Device& device) {
+  const Allotment& allotment = plan.allotment;
+  std::vector<DevicePlan> placement;
+  std::uint64_t page_bytes = 0;
+  for (int index = kHost; index <= device.gpu_count(); ++index) {
+    if (plan.placed.uses(index)) placement.push_back(device_plan_of(plan, device, index));
+    page_bytes += plan.placed.shares[index].held.per_page;
+  }
   const ProgramCost cost = cost_of(model.program);
   const bool embeds = model.purpose.task == Task::Embed;
-  return {.name = demand.name,
+  return {.name = plan.placed.demand.name,
           .architecture = model.architecture,
           .tensor_types = tensor_type_shares(model.program),
           .parameters = cost.parameters,
@@ -107,16 +144,14 @@ ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotme
           .pooling = embeds ? std::optional(model.purpose.pooling) : std::nullopt,
           .embedding_dimensions = embeds ? model.program.output_width() : 0,
           .state_slots = allotment.state_slots,
-          .memory = {.weights = demand.weights,
-                     .kv_pool = allotment.pages * demand.per_page,
-                     .scratch = demand.scratch,
-                     .tokenizer = demand.tokenizer,
-                     .state_slots = allotment.state_slots * demand.per_state_slot},
+          .memory = placement.front().memory,
+          .placement = placement,
+          .placement_reason = plan.placed.reason,
           .operations_per_token = cost.operations_per_token,
           .operations_per_sample = cost.operations_per_logit_row,
           .operations_per_attended = cost.operations_per_attended,
           .weight_bytes_per_token = cost.weight_bytes,
-          .kv_bytes_per_token = static_cast<std::int64_t>(demand.per_page / kPageTokens)};
+          .kv_bytes_per_token = static_cast<std::int64_t>(page_bytes / kPageTokens)};
 }
 
 }  // namespace tickwise

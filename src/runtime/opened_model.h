@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "models/model.h"
-#include "runtime/device.h"
-#include "runtime/memory_budget.h"
+#include "runtime/gpu_budget.h"
 #include "tickwise/stats.h"
 
 namespace tickwise {
@@ -34,10 +33,10 @@ BackendOptions batch_limits(const Model& model, const ModelOptions& options, con
 // For each of the program's attention states, whether it has a ring.
 std::vector<bool> rings_of(const Program& program, const BackendOptions& limits);
 
-// Adds a model, or its draft model, to what is asked of the budget. Refuses one that has too few learned positions.
-void add_demand(MemoryDemand& demand, const Program& program, BackendOptions limits, const Device& device);
+// Adds a model, or its draft model, to what is to be placed. Refuses one that has too few learned positions.
+void add_needs(ModelNeeds& needs, Program program, BackendOptions limits);
 
 // All that can be said without the tokenizer and the template, but for the notes.
-ModelInfo describe(const Model& model, const MemoryDemand& demand, const Allotment& allotment);
+ModelInfo describe(const Model& model, const ModelPlan& plan, const Device& device);
 
 }  // namespace tickwise

@@ -1,5 +1,6 @@
 #include "runtime/option_checks.h"
 
+#include <climits>
 #include <set>
 
 #include "base/error.h"
@@ -35,6 +36,7 @@ void validate_options(const EngineOptions& options) {
     require_range("--max-context", model.max_context, 2, 1 << 24);
     require_range("--kv-tokens", model.kv_tokens, 2, 1 << 30);
     require_range("--state-slots", model.state_slots, 1, 4096);
+    require_range("--gpu-layers", model.gpu_layers, 0, INT_MAX);
     if (model.max_context && model.kv_tokens && *model.kv_tokens < *model.max_context) {
       refuse("--kv-tokens ({}) must hold at least --max-context ({})", *model.kv_tokens, *model.max_context);
     }

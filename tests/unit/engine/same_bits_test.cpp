@@ -4,6 +4,7 @@
 #include <set>
 
 #include "harness.h"
+#include "repetitive_requests.h"
 #include "support/families.h"
 
 namespace tickwise::test {
@@ -65,19 +66,6 @@ TEST(SameBits, ForQuantisedWeights) {
   options.models[0].kv_tokens = 512;
   options.max_step_tokens = 19;
   expect_same(Simulation(options).run(requests), alone(requests, options));
-}
-
-// Prompts that part inside a page. Four are admitted together and then outgrow the pool; the last passes every window
-// and a span's end. The answers draw on three tokens, so that n-gram drafts are made, and are right only at times.
-std::vector<Request> repetitive_requests() {
-  const std::vector<Token> shared = random_tokens(40, 1);
-  std::vector<Request> requests;
-  for (const int length : {2, 9, 15, 20, 120}) {
-    const int max_tokens = length < 100 ? 150 : 10;
-    requests.push_back(repetitive(seeded(joined(shared, random_tokens(length, length)), max_tokens, length)));
-    requests.back().sampling.temperature = 2;  // Or one answer settles into a loop, and drafts race it to its end.
-  }
-  return requests;
 }
 
 class SameBitsFor : public ::testing::TestWithParam<std::string> {};
