@@ -23,7 +23,7 @@ class Decoding {
     step.tokens.decode = step.sequences = static_cast<int>(timelines_.size());
     step.stage_seconds.values.fill(seconds / step.stage_seconds.kSize);
     step.ops[Device::Cpu].values.fill({seconds, 1e6, 1e6});
-    step.add_dispatch(Device::Cpu, seconds);
+    telemetry.record_dispatch(Device::Cpu, seconds);
     telemetry.step_started(seconds);
     for (const auto& timeline : timelines_) {
       timeline->add_step(step, {.decode = 1});

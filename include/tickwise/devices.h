@@ -3,27 +3,32 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tickwise {
 
 // What a probe cannot tell is "unknown" or unset.
 struct DeviceInfo {
-  std::string id;
+  std::string id;  // "cpu", or as EngineOptions::device names a GPU: "vulkan:0".
   std::string name;
-  std::string type;
-  std::optional<std::uint64_t> total_bytes;  // The machine's memory, whatever a cgroup allows of it.
+  std::string type;                          // "cpu" or "gpu".
+  std::optional<std::uint64_t> total_bytes;  // For the CPU, the machine's memory, whatever a cgroup allows of it.
   std::optional<std::uint64_t> free_bytes;
+  std::string gpu_type;           // "discrete", "integrated" or "software". Empty for the CPU.
+  std::uint64_t model_bytes = 0;  // The most that an engine's loaded models may keep in it.
 };
 
 struct Backends {
-  std::string selected;  // The one that an engine uses.
-  std::vector<std::string> available;
-  std::vector<DeviceInfo> devices;
+  std::string selected;                // "cpu", "vulkan" or "cuda".
+  std::vector<std::string> available;  // Those of them that have a device.
+  std::vector<DeviceInfo> devices;     // The CPU first.
+  std::string reason;                  // Why that one is selected.
 };
 
-// Needs no engine. It reads a few small files of /proc, and never waits for a step.
-Backends probe_backends();
+// What an engine would select with this EngineOptions::device. Unless that is "cpu", the first call starts the GPU
+// drivers. Throws Error for a device that is misspelt or missing.
+Backends probe_backends(std::string_view device = "auto");
 
 // What an engine would use of the processor, unless its options say otherwise.
 struct CpuDefaults {

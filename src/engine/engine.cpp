@@ -1,10 +1,14 @@
 #include "tickwise/engine.h"
 
+#include <algorithm>
 #include <deque>
 #include <mutex>
 #include <utility>
 
 #include "base/error.h"
+#include "engine/device_report.h"
+#include "engine/devices.h"
+#include "engine/faults.h"
 #include "engine/prepared_batch.h"
 #include "engine/prompt.h"
 #include "engine/reader.h"
@@ -24,6 +28,10 @@ struct Serving : ServedModel {
 EngineOptions with_telemetry(EngineOptions options) {
   if (!options.telemetry) options.telemetry = std::make_shared<telemetry::Telemetry>();
   return options;
+}
+
+RequestType type_of(const Request& request) {
+  return std::holds_alternative<Chat>(request.prompt) ? RequestType::Chat : RequestType::Completion;
 }
 
 // A configured model.
@@ -58,27 +66,18 @@ struct Engine::State {
     for (const Place& place : places) telemetry().add_model(place.name);
     telemetry().set_cache_mode(runtime.options().cache_mode);
     telemetry().set_instruction_set(isa_name(runtime.device().isa()));
-    report_memory(telemetry::MemoryKind::Snapshots, runtime.budget().for_snapshots());
+    telemetry().set_memory(telemetry::Device::Cpu, telemetry::MemoryKind::Snapshots, runtime.budget().for_snapshots());
   }
 
   telemetry::Telemetry& telemetry() const { return *runtime.options().telemetry; }
 
-  void report_memory(telemetry::MemoryKind kind, std::uint64_t bytes) const {
-    telemetry().set_memory(telemetry::Device::Cpu, kind, bytes);
-  }
-
   // Needs runtime_mutex.
-  void report_models_memory() const {
-    const auto report = [&](telemetry::MemoryKind kind, std::uint64_t MemoryPlan::*part) {
-      std::uint64_t bytes = 0;
-      for (const Place& place : places) bytes += place.loaded ? place.loaded->info.memory.*part : 0;
-      report_memory(kind, bytes);
-    };
-    report(telemetry::MemoryKind::Weights, &MemoryPlan::weights);
-    report(telemetry::MemoryKind::KvPool, &MemoryPlan::kv_pool);
-    report(telemetry::MemoryKind::Scratch, &MemoryPlan::scratch);
-    report(telemetry::MemoryKind::Tokenizer, &MemoryPlan::tokenizer);
-    report(telemetry::MemoryKind::StateSlots, &MemoryPlan::state_slots);
+  void report_memory() {
+    std::vector<DevicePlan> plans;
+    for (const Place& place : places) {
+      if (place.loaded) std::ranges::copy(place.loaded->info.placement, std::back_inserter(plans));
+    }
+    device_report.set_memory(plans);
   }
 
   Place& named(std::string_view model) {
@@ -105,7 +104,8 @@ struct Engine::State {
 
   // `limits` go to the prepare_request for this kind of request.
   template <class AnyRequest, class... Limits>
-  std::unique_ptr<Generation> submit(RequestType type, AnyRequest request, const Limits&... limits) {
+  std::unique_ptr<Generation> submit(RequestType type, AnyRequest request, const Generation* previous,
+                                     const Limits&... limits) {
     if (!request.timeline) request.timeline = telemetry().begin({type});
     const std::shared_ptr<telemetry::Timeline> timeline = request.timeline;
     try {
@@ -113,8 +113,8 @@ struct Engine::State {
       timeline->set_model(requested(request.model).name);
       const std::shared_ptr<const Serving> model = serving(request.model);
       loop.require_room();
-      const auto prepared =
-          std::make_shared<const PreparedRequest>(prepare_request(std::move(request), *model, limits...));
+      const auto prepared = std::make_shared<PreparedRequest>(prepare_request(std::move(request), *model, limits...));
+      if (previous != nullptr) prepared->earlier_echo_bytes = echo_bytes_up_to(*previous);
       return make_reader(prepared, loop.submit(model->id, prepared));
     } catch (const Error& error) {
       timeline->finish(error.status(), error.code());
@@ -128,17 +128,18 @@ struct Engine::State {
   void read_weights(Place& place) {
     const std::lock_guard lock(runtime_mutex);
     place.loaded = runtime.load(place.index);
-    report_models_memory();
+    report_memory();
   }
 
   void free_weights(Place& place) {
     const std::lock_guard lock(runtime_mutex);
     runtime.unload(place.index, *std::exchange(place.loaded, std::nullopt));
-    report_models_memory();
+    report_memory();
   }
 
   Runtime runtime;
   std::mutex runtime_mutex;
+  DeviceReport device_report{telemetry()};
   std::mutex
       rerank_mutex;  // The query is copied for each document, so one being prepared can fill the requests' share.
   std::deque<Place> places;
@@ -154,17 +155,22 @@ Engine::Engine(EngineOptions options) : state_(std::make_unique<State>(std::move
 Engine::~Engine() = default;
 
 std::unique_ptr<Generation> Engine::submit(Request request) {
-  const RequestType type = std::holds_alternative<Chat>(request.prompt) ? RequestType::Chat : RequestType::Completion;
-  return state_->submit(type, std::move(request));
+  const RequestType type = type_of(request);
+  return state_->submit(type, std::move(request), nullptr);
+}
+
+std::unique_ptr<Generation> Engine::submit(Request request, const Generation& previous) {
+  const RequestType type = type_of(request);
+  return state_->submit(type, std::move(request), &previous);
 }
 
 std::unique_ptr<Generation> Engine::embed(EmbeddingRequest request) {
-  return state_->submit(RequestType::Embedding, std::move(request), state_->batch_limits());
+  return state_->submit(RequestType::Embedding, std::move(request), nullptr, state_->batch_limits());
 }
 
 std::unique_ptr<Generation> Engine::rerank(RerankRequest request) {
   const std::lock_guard lock(state_->rerank_mutex);
-  return state_->submit(RequestType::Rerank, std::move(request), state_->batch_limits());
+  return state_->submit(RequestType::Rerank, std::move(request), nullptr, state_->batch_limits());
 }
 
 std::vector<Token> Engine::tokenize(std::string_view model, const Prompt& prompt) const {
@@ -201,16 +207,15 @@ void Engine::load(std::string_view model) {
   Place& place = state_->named(model);
   const std::lock_guard lock(place.change_mutex);
   if (place.loaded) return;
-  state_->read_weights(place);
+  state_->loop.require_devices();
   try {
+    state_->read_weights(place);
     const ModelId id = state_->loop.add_model(*place.loaded);
-    if (const ModelInfo& info = place.loaded->info; info.peak_bytes_per_second > 0) {
-      state_->telemetry().set_peaks(telemetry::Device::Cpu, info.peak_bytes_per_second,
-                                    info.peak_operations_per_second);
-    }
+    state_->device_report.set_peaks(place.loaded->info);
     place.replace_serving(std::make_shared<const Serving>(Serving{*place.loaded, id}));
-  } catch (...) {
-    state_->free_weights(place);
+  } catch (const std::exception& cause) {
+    if (const Error* loss = as_device_loss(cause)) state_->loop.lose_device(*loss);
+    if (place.loaded) state_->free_weights(place);
     throw;
   }
 }
@@ -224,6 +229,10 @@ void Engine::unload(std::string_view model) {
   state_->free_weights(place);
 }
 
+void Engine::clear_cache() {
+  state_->loop.clear_cache();
+}
+
 EngineInfo Engine::info() const {
   const Device& device = state_->runtime.device();
   const MemoryBudget& budget = state_->runtime.budget();
@@ -232,6 +241,10 @@ EngineInfo Engine::info() const {
           .memory_budget = budget.total(),
           .snapshot_memory = budget.for_snapshots(),
           .reserved_memory = budget.reserve()};
+}
+
+Backends Engine::backends() const {
+  return backends_in_use(state_->runtime.device(), models());
 }
 
 EngineStats Engine::stats() const {

@@ -68,6 +68,7 @@ struct PreparedRequest {
   int n = 0;        // Returned.
   std::optional<int> logprobs;
   bool echo = false;
+  std::uint64_t earlier_echo_bytes = 0;  // That the requests before it in its batch hold until it is submitted.
 
   Priority priority = Priority::Normal;
   Caller caller;

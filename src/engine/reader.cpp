@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "engine/answer_text.h"
 #include "engine/echo.h"
@@ -21,11 +22,6 @@ double mean_logprob(const std::vector<OutputToken>& tokens) {
   double sum = 0;
   for (const OutputToken& token : tokens) sum += token.chosen.logprob;
   return sum / static_cast<double>(tokens.size());
-}
-
-std::string_view name_of(FinishReason reason) {
-  constexpr std::array<std::string_view, 5> kNames = {"stop", "length", "cancelled", "error", "tool_calls"};
-  return kNames.at(static_cast<std::size_t>(reason));
 }
 
 Event answer_of(const PreparedBatch& batch, InputValues values) {
@@ -65,6 +61,8 @@ class Reader final : public Generation {
   std::optional<Event> poll() override { return read(false); }
   void on_ready(std::function<void()> notify) override { channel_->on_ready(std::move(notify)); }
   void cancel() override { channel_->cancel(); }
+
+  const PreparedRequest& request() const { return *request_; }
 
  private:
   telemetry::Timeline& timeline() const { return *request_->timeline; }
@@ -179,9 +177,21 @@ class Reader final : public Generation {
 
 }  // namespace
 
+std::string_view name_of(FinishReason reason) {
+  constexpr std::array<std::string_view, 5> kNames = {"stop", "length", "cancelled", "error", "tool_calls"};
+  return kNames.at(static_cast<std::size_t>(reason));
+}
+
 std::unique_ptr<Generation> make_reader(std::shared_ptr<const PreparedRequest> request,
                                         std::shared_ptr<Channel> channel) {
   return std::make_unique<Reader>(std::move(request), std::move(channel));
+}
+
+std::uint64_t echo_bytes_up_to(const Generation& reader) {
+  const auto* own = dynamic_cast<const Reader*>(&reader);
+  if (own == nullptr) refuse("the previous generation of a batch must be one that the engine returned");
+  const PreparedRequest& request = own->request();
+  return request.earlier_echo_bytes + (request.echo ? request.bytes() : 0);
 }
 
 }  // namespace tickwise

@@ -12,4 +12,7 @@ namespace tickwise {
 std::unique_ptr<Generation> make_reader(std::shared_ptr<const PreparedRequest> request,
                                         std::shared_ptr<Channel> channel);
 
+// What a reader's request and those before it in its batch hold for their echoes.
+std::uint64_t echo_bytes_up_to(const Generation& reader);
+
 }  // namespace tickwise

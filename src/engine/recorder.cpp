@@ -11,8 +11,8 @@ using telemetry::Stage;
 using telemetry::Timeline;
 using telemetry::TokenCounts;
 
-// Every back end computes on the host.
-constexpr telemetry::Device kDevice = telemetry::Device::Cpu;
+constexpr telemetry::Device kCpu = telemetry::Device::Cpu;
+constexpr telemetry::Device kGpu = telemetry::Device::Gpu;
 constexpr double kSecondsPerPicture = 0.25;
 
 // By the index in Op. Keeping the logit rows is the first part of making logits.
@@ -137,18 +137,52 @@ void Recorder::pages_moved(const ModelStep& step, const ModelStepResult& result)
 
 std::span<float> Recorder::run(Backend& backend, const Batch& batch) {
   const double start = now_();
-  const std::span<float> logits = backend.run(batch);
+  std::span<float> logits;
+  try {
+    logits = backend.run(batch);
+  } catch (...) {
+    // A driver may take seconds to give a device up, and those are not overhead.
+    record_->backend_seconds += now_() - start;
+    throw;
+  }
   const double seconds = now_() - start;
-  record_->backend_seconds += seconds;
-  record_->add_dispatch(kDevice, seconds);
-  const Profile& profile = backend.profile();
+  add_ops(kCpu, backend.profile());
+  const GpuReport* report = backend.gpu_report();
+  const double sync = report != nullptr ? std::min(report->sync_seconds, seconds) : 0;
+  record_->backend_seconds += seconds - sync;
+  record_->sync_seconds += sync;
+  if (report != nullptr) {
+    add_gpu_run(*report);
+  } else {
+    add_dispatch(kCpu, seconds);
+  }
+  return logits;
+}
+
+void Recorder::add_gpu_run(const GpuReport& report) {
+  const int before = record_->dispatches[kGpu].count;
+  add_ops(kGpu, report.profile);
+  for (const Dispatch& dispatch : report.dispatches) {
+    add_dispatch(dispatch.device == DeviceKind::Gpu ? kGpu : kCpu, dispatch.seconds);
+  }
+  // With a draft model, a step has several runs.
+  if (record_->dispatches[kGpu].count > before) record_->graph = report.replayed && (before == 0 || record_->graph);
+}
+
+void Recorder::add_ops(telemetry::Device device, const Profile& profile) {
   for (std::size_t op = 0; op < profile.size(); ++op) {
-    telemetry::OpWork& total = record_->ops[kDevice][kOpKinds[op]];
-    total.seconds += profile[op].seconds;
+    telemetry::OpWork& total = record_->ops[device][kOpKinds[op]];
+    if (device == kCpu) total.seconds += profile[op].seconds;
     total.operations += profile[op].operations;
     total.bytes += profile[op].bytes;
   }
-  return logits;
+}
+
+void Recorder::add_dispatch(telemetry::Device device, double seconds) {
+  telemetry_.record_dispatch(device, seconds);
+  ++record_->dispatches[device].count;
+  record_->dispatches[device].seconds += static_cast<float>(seconds);
+  if (device == kGpu) record_->ops[kGpu][OpKind::Graph].seconds += seconds;
 }
 
 void Recorder::lap(Stage stage) {

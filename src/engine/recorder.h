@@ -53,6 +53,9 @@ class Recorder {
 
   // Moves the mark, and returns by how many seconds.
   double advance();
+  void add_gpu_run(const GpuReport& report);
+  void add_ops(telemetry::Device device, const Profile& profile);
+  void add_dispatch(telemetry::Device device, double seconds);
   void count_batch(const ModelStep& step, const ModelStepResult& result);
   void send_picture(const Model& model, const PageCache& pages);
 

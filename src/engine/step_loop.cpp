@@ -5,12 +5,15 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/units.h"
+#include "engine/faults.h"
 
 namespace tickwise {
 
 StepLoop::StepLoop(Runtime& runtime)
-    : max_queue_(runtime.options().max_queue),
+    : telemetry_(*runtime.options().telemetry),
+      max_queue_(runtime.options().max_queue),
       max_request_bytes_(runtime.budget().for_requests()),
       stepper_(runtime, real_time),
       thread_([this] { run(); }) {}
@@ -45,12 +48,37 @@ void StepLoop::remove_model(ModelId model) {
   done.get();
 }
 
+void StepLoop::clear_cache() {
+  std::unique_lock lock(mutex_);
+  std::future<void> done = mail_.clearings.emplace_back().get_future();
+  lock.unlock();
+  doorbell_->ring();
+  done.get();
+}
+
+void StepLoop::lose_device(const Error& error) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (lost_) return;
+    lost_ = error;
+    telemetry_.set_device_lost(error.what());
+  }
+  write_log(LogLevel::Error, "no more requests are served until a restart: {}", error.what());
+  doorbell_->ring();
+}
+
+void StepLoop::require_devices() const {
+  const std::lock_guard lock(mutex_);
+  if (lost_) throw Error(*lost_);
+}
+
 void StepLoop::require_room() const {
   const std::lock_guard lock(mutex_);
   require_room_locked(0);
 }
 
 void StepLoop::require_room_locked(std::uint64_t incoming_bytes) const {
+  if (lost_) throw Error(*lost_);
   if (waiting_ >= max_queue_) {
     throw Error(Status::ResourceExhausted,
                 fmt::format("the queue is full: its limit is {} waiting requests (--max-queue)", max_queue_), {},
@@ -65,13 +93,23 @@ void StepLoop::require_room_locked(std::uint64_t incoming_bytes) const {
   }
 }
 
-std::shared_ptr<Channel> StepLoop::submit(ModelId model, std::shared_ptr<const PreparedRequest> request) {
-  const std::uint64_t bytes = request->bytes();
-  const std::uint64_t batch_bytes = request->has_large_answer() ? bytes : 0;
-  if (request->echo && bytes > max_request_bytes_) {
+// Refuses what even an empty queue would.
+void StepLoop::require_echo_fits(const PreparedRequest& request, std::uint64_t bytes) const {
+  if (bytes > max_request_bytes_) {
     refuse_field("echo", "the prompt and its logprobs need {}, and the memory budget leaves {} for requests (--memory)",
                  format_size(bytes), format_size(max_request_bytes_));
   }
+  if (request.earlier_echo_bytes > 0 && request.earlier_echo_bytes + bytes >= max_request_bytes_) {
+    refuse_field("echo",
+                 "the prompts fill the {} that the memory budget leaves for requests (--memory): send smaller batches",
+                 format_size(max_request_bytes_));
+  }
+}
+
+std::shared_ptr<Channel> StepLoop::submit(ModelId model, std::shared_ptr<const PreparedRequest> request) {
+  const std::uint64_t bytes = request->bytes();
+  const std::uint64_t batch_bytes = request->has_large_answer() ? bytes : 0;
+  if (request->echo) require_echo_fits(*request, bytes);
   std::shared_ptr<Channel> channel;
   {
     const std::lock_guard lock(mutex_);
@@ -95,6 +133,8 @@ void StepLoop::run() {
   pthread_setname_np(pthread_self(), "tickwise-step");
   while (take_mail()) {
     const Stepper::Next next = stepper_.step();
+    // Before any reader hears of it, so that /health and the next request agree with what the reader is told.
+    if (const std::optional<Error>& loss = stepper_.lost()) lose_device(*loss);
     publish();
     stepper_.deliver();
     warm_up_one_batch();
@@ -110,7 +150,11 @@ bool StepLoop::take_mail() {
   std::unique_lock lock(mutex_);
   Mail mail = std::exchange(mail_, {});
   const bool go_on = !stopping_;
+  const std::optional<Error> loss = lost_;
   lock.unlock();
+  if (loss) stepper_.lose_device(*loss);
+  if (!mail.clearings.empty()) stepper_.clear_cache();
+  for (std::promise<void>& done : mail.clearings) done.set_value();
   for (Arrival& arrival : mail.arrivals) stepper_.add(std::move(arrival));
   joining_.splice(joining_.end(), mail.joining);
   leaving_.splice(leaving_.end(), mail.leaving);
@@ -121,13 +165,14 @@ void StepLoop::warm_up_one_batch() {
   if (joining_.empty()) return;
   Joining& joining = joining_.front();
   try {
+    require_devices();
     if (!joining.warm_up.advance(real_time)) return;
-    const Peaks peaks = joining.model->network.backend->measure_peaks();
-    joining.model->info.peak_bytes_per_second = peaks.bytes_per_second;
-    joining.model->info.peak_operations_per_second = peaks.operations_per_second;
+    measure_peaks(*joining.model);
     stepper_.add_model(joining.id, *joining.model, joining.warm_up.spec());
     joining.done.set_value();
-  } catch (const std::exception&) {
+  } catch (const std::exception& cause) {
+    // At once, so that no other model's step comes in between.
+    if (const Error* loss = as_device_loss(cause)) lose_device(*loss);
     joining.done.set_exception(std::current_exception());
   }
   joining_.pop_front();

@@ -15,7 +15,7 @@
 
 namespace tickwise {
 
-// The engine's thread, and the door to it. Any thread may call any method. Only the two for models wait for a step.
+// The engine's thread, and the door to it. Any thread may call any method. Only the first three wait for a step.
 class StepLoop {
  public:
   explicit StepLoop(Runtime& runtime);
@@ -27,10 +27,16 @@ class StepLoop {
   ModelId add_model(LoadedModel& model);
   // Closes the model to new requests, and waits for those that it has.
   void remove_model(ModelId model);
+  void clear_cache();
 
-  // Throws Status::ResourceExhausted if the queue is full. It lets a caller skip preparing a request in vain.
+  // Stops the engine for good: all requests, in flight or to come, end with this error. Only the first call counts.
+  void lose_device(const Error& error);
+  // Throws that error, if there is one.
+  void require_devices() const;
+
+  // Throws that error, or Status::ResourceExhausted if the queue is full, so that no request is prepared in vain.
   void require_room() const;
-  // Throws that too, and Status::Unavailable if the model has been closed.
+  // Throws those too, and Status::Unavailable if the model has been closed.
   std::shared_ptr<Channel> submit(ModelId model, std::shared_ptr<const PreparedRequest> request);
 
  private:
@@ -50,9 +56,11 @@ class StepLoop {
     std::vector<Arrival> arrivals;
     std::list<Joining> joining;
     std::list<Leaving> leaving;
+    std::vector<std::promise<void>> clearings;
   };
 
   void require_room_locked(std::uint64_t incoming_bytes) const;
+  void require_echo_fits(const PreparedRequest& request, std::uint64_t bytes) const;
   void run();
   bool take_mail();
   void warm_up_one_batch();
@@ -60,6 +68,7 @@ class StepLoop {
   void publish();
   void shut_down();
 
+  telemetry::Telemetry& telemetry_;
   const int max_queue_;
   const std::uint64_t max_request_bytes_;
   const std::shared_ptr<Doorbell> doorbell_ = std::make_shared<Doorbell>();
@@ -71,6 +80,7 @@ class StepLoop {
   std::set<ModelId> open_models_;
   ModelId next_model_ = 0;
   bool stopping_ = false;
+  std::optional<Error> lost_;
   int waiting_ = 0;                    // For their first admission, in the mail or in the scheduler.
   std::uint64_t submitted_bytes_ = 0;  // Of generations, like the next one.
   std::uint64_t ended_bytes_ = 0;

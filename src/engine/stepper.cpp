@@ -3,11 +3,12 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "engine/draft_model.h"
 #include "engine/echo.h"
+#include "engine/faults.h"
 #include "engine/page_ops.h"
 #include "grammar/effort.h"
+#include "scheduler/step_watcher.h"
 
 namespace tickwise {
 namespace {
@@ -21,13 +22,6 @@ std::unique_ptr<SnapshotStore> make_store(const Runtime& runtime) {
     return make_disk_store({options.cache_dir, options.cache_size.value_or(kDefaultDiskCacheBytes), memory});
   }
   return takes_snapshots(options.cache_mode) ? make_memory_store(memory) : nullptr;
-}
-
-// Whatever its own status, an exception within a step is no fault of the request's.
-Error engine_fault(const std::exception& cause) {
-  const std::string message = fmt::format("the engine failed: {}", cause.what());
-  log_line(LogLevel::Error, message);
-  return {Status::Unknown, message};
 }
 
 Error grammar_fault(const PreparedRequest& request, const grammar::Failure& cause) {
@@ -86,6 +80,7 @@ void Stepper::start_scheduler() {
 
 void Stepper::add_model(ModelId id, const LoadedModel& model, ModelSpec spec) {
   scheduler_->add_model(id, spec);
+  if (StepWatcher* watcher = runtime_.options().telemetry->step_watcher()) watcher->model_added(spec);
   models_.emplace(id, Model{&model, std::move(spec)});
   recorder_.add_model(id, model.info.name, *scheduler_);
 }
@@ -100,11 +95,28 @@ void Stepper::remove_model(ModelId id) {
   recorder_.remove_model(id);
 }
 
+void Stepper::clear_cache() {
+  scheduler_->drop_cached();
+  if (store_) store_->clear();
+}
+
+// Other processes that share its directory change the store at any time.
+void Stepper::follow_store() {
+  if (!store_) return;
+  scheduler_->forget_snapshots(store_->take_dropped());
+  scheduler_->add_snapshots(store_->take_adopted());
+}
+
 void Stepper::add(Arrival arrival) {
   const auto entry = requests_.emplace(next_id_++, ActiveRequest{std::move(arrival)}).first;
   ActiveRequest& active = entry->second;
   const PreparedRequest& request = *active.request;
   ++models_.at(active.model).requests;
+  if (lost_) {
+    active.error = lost_;
+    end(entry, {});
+    return;
+  }
   try {
     active.choices.resize(request.choices);
     if (request.batch) active.inputs.resize(request.batch->inputs.size());
@@ -129,7 +141,14 @@ Stepper::Next Stepper::step() {
   return next;
 }
 
-// After an exception from the scheduler itself, nothing that it holds can be trusted.
+// A new scheduler has no pages to save, and gets no request, so it plans nothing.
+void Stepper::lose_device(const Error& error) {
+  if (lost_) return;
+  lost_ = error;
+  recover(error);
+}
+
+// After an exception from the scheduler itself, or with the pages gone, nothing that it holds can be trusted.
 void Stepper::recover(const Error& error) {
   for (auto request = requests_.begin(); request != requests_.end();) {
     request->second.error = error;
@@ -142,6 +161,9 @@ Stepper::Next Stepper::take_step() {
   heed_readers();
   end_finished();
 
+  StepWatcher* watcher = runtime_.options().telemetry->step_watcher();
+  if (watcher != nullptr) watcher->planning(now_());
+  follow_store();
   Plan plan = scheduler_->plan(now_());
   recorder_.planned(plan);
   if (!plan.steps.empty()) {
@@ -152,10 +174,14 @@ Stepper::Next Stepper::take_step() {
       const double parallel_before = pool.parallel_seconds();
       result.push_back(run(step));
       recorder_.end_model(step, result.back(), pool.parallel_seconds() - parallel_before);
+      if (lost_) {
+        recover(*lost_);
+        return {};
+      }
+      if (watcher != nullptr) watcher->ran(step, result.back());
     }
     scheduler_->commit(plan, result);
     recorder_.committed(plan);
-    if (store_) scheduler_->forget_snapshots(store_->take_dropped());
     offer_drafts(plan);
   }
   for (const RequestId id : plan.expired) {
@@ -208,6 +234,10 @@ ModelStepResult Stepper::run(ModelStep& step) {
     result.seconds = now_() - start;
   } catch (const std::exception& cause) {
     result.failed = true;
+    if (const Error* loss = as_device_loss(cause)) {
+      lost_ = *loss;
+      return result;
+    }
     const Error error = engine_fault(cause);
     for (const Work& work : step.work) requests_.at(work.sequence.request).error = error;
   }

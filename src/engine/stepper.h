@@ -32,10 +32,14 @@ class Stepper {
   void add_model(ModelId id, const LoadedModel& model, ModelSpec spec);
   bool is_idle(ModelId id) const;
   void remove_model(ModelId id);
+  void clear_cache();
 
   void add(Arrival arrival);
   Next step();
   void end_all(const Error& error);
+  // Ends every request, now and to come, with this error, and never calls a back end again. A step does it by itself.
+  void lose_device(const Error& error);
+  const std::optional<Error>& lost() const { return lost_; }
   // Hands the new tokens and Finals to their readers. It stands apart so that the room that they leave can be published
   // first.
   void deliver();
@@ -54,6 +58,7 @@ class Stepper {
   };
 
   void start_scheduler();
+  void follow_store();
   void recover(const Error& error);
   Next take_step();
   void heed_readers();
@@ -77,6 +82,7 @@ class Stepper {
   Recorder recorder_;
   MaskThread masks_;
   std::uint64_t ended_bytes_ = 0;
+  std::optional<Error> lost_;
 };
 
 }  // namespace tickwise

@@ -44,6 +44,8 @@ Timing time_round(const Network& network, Round round, const TimeSource& now) {
                         .logit_rows = rows,
                         .pages = std::span(&page, network.is_encoder ? 0 : 1),
                         .state_slot = network.limits.state_slots > 0 ? 0 : kNoStateSlot}};
+  // A GPU builds a graph and compiles kernels for a shape that is new to it, which says nothing of later steps.
+  if (network.backend->gpu_report() != nullptr) network.backend->run(batch);
   const double start = now();
   network.backend->run(batch);
   return {shape_of(batch), now() - start};
@@ -68,6 +70,15 @@ bool WarmUp::advance(const TimeSource& now) {
   if (model_.draft) run(*model_.draft, *spec_.draft);
   ++round_;
   return round_ == std::size(kRounds) || (round_ > 1 && spent_ > kMostSeconds);
+}
+
+void measure_peaks(LoadedModel& model) {
+  const Peaks host = model.network.backend->measure_peaks();
+  model.info.peak_bytes_per_second = host.bytes_per_second;
+  model.info.peak_operations_per_second = host.operations_per_second;
+  const Peaks gpu = model.network.backend->measure_gpu_peaks();
+  model.info.gpu_peak_bytes_per_second = gpu.bytes_per_second;
+  model.info.gpu_peak_operations_per_second = gpu.operations_per_second;
 }
 
 }  // namespace tickwise

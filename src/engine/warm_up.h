@@ -11,7 +11,7 @@ class WarmUp {
  public:
   explicit WarmUp(const LoadedModel& model);
 
-  // Runs one batch, so that other models' steps can go in between. Returns whether the warm-up is over.
+  // Runs one round, so that other models' steps can go in between. Returns whether the warm-up is over.
   bool advance(const TimeSource& now);
 
   const ModelSpec& spec() const { return spec_; }
@@ -22,5 +22,8 @@ class WarmUp {
   std::size_t round_ = 0;
   double spent_ = 0;  // Seconds.
 };
+
+// Fills in the peaks of the model's info.
+void measure_peaks(LoadedModel& model);
 
 }  // namespace tickwise

@@ -14,6 +14,9 @@ namespace {
 
 // The router answers for a server that is loading or draining.
 Reply health(const Call& call) {
+  if (const auto cause = call.telemetry.device_lost()) {
+    return error_response({503, "device_lost", "the server needs a restart: " + *cause});
+  }
   if (const auto reason = call.telemetry.hang()) return error_response({503, "hung", "the engine is hung: " + *reason});
   return json_response(R"({"status":"ok"})");
 }

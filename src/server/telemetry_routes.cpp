@@ -7,9 +7,10 @@
 #include "base/json.h"
 #include "server/responses.h"
 #include "server/route.h"
+#include "telemetry/documents.h"
 #include "tickwise/devices.h"
 
-// The routes of docs/observability.md. None of them touches the engine, so none can wait for it.
+// The routes of docs/observability.md. None of them waits for the engine.
 namespace tickwise::server {
 namespace {
 
@@ -60,7 +61,9 @@ Reply reset_dispatches(const Call& call) {
 
 Reply list_requests(const Call& call) {
   std::string list;
-  for (const Receipt& receipt : call.telemetry.requests(viewer_of(call), parameter(call, "limit", kDefaultLimit))) {
+  const std::size_t limit = parameter(call, "limit", kDefaultLimit);
+  const std::optional<std::string> client_request_id = call.head.parameter("client_request_id");
+  for (const Receipt& receipt : call.telemetry.requests(viewer_of(call), limit, client_request_id)) {
     if (!list.empty()) list += ',';
     list += to_json(receipt);
   }
@@ -72,30 +75,26 @@ Reply one_request(const Call& call) {
   if (const auto receipt = call.telemetry.request(viewer_of(call), call.path_rest)) {
     return json_response(to_json(*receipt));
   }
+  // Any caller can choose any id, so even an admin finds only its own this way.
+  if (const auto own = call.telemetry.requests(call.key.caller.name, 1, call.path_rest); !own.empty()) {
+    return json_response(to_json(own.front()));
+  }
   return error_response(
       {404, "request_not_found",
        fmt::format("there is no request {} among the running and recent ones", quote(call.path_rest))});
 }
 
-json::object backend_json() {
-  const Backends backends = probe_backends();
-  const auto bytes = [](std::optional<std::uint64_t> count) { return count ? json::value(*count) : json::value(); };
-  json::array devices;
-  for (const DeviceInfo& device : backends.devices) {
-    devices.emplace_back(json::object{{"id", device.id},
-                                      {"name", device.name},
-                                      {"type", device.type},
-                                      {"total_bytes", bytes(device.total_bytes)},
-                                      {"free_bytes", bytes(device.free_bytes)}});
-  }
-  return {{"selected", backends.selected},
-          {"available", json::array(backends.available.begin(), backends.available.end())},
-          {"devices", std::move(devices)}};
+// Only an engine knows whether it may start the GPU drivers.
+Backends backends_while_loading() {
+  Backends backends = probe_backends("cpu");
+  backends.selected = "unknown";
+  backends.reason = "The server is loading its model.";
+  return backends;
 }
 
 Reply stats(const Call& call) {
   json::object all = call.telemetry.stats(viewer_of(call));
-  all["backend"] = backend_json();
+  all["backend"] = telemetry::backend_json(call.engine != nullptr ? call.engine->backends() : backends_while_loading());
   return document(std::move(all));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "telemetry/dispatch_view.h"
 #include "telemetry/flight_recorder.h"
@@ -25,6 +26,8 @@ struct Core {
   DispatchView dispatches{start};
   FlightRecorder recorder{options.recorded_steps};
   RequestBook requests{options.recent_requests};
+  std::mutex loss_mutex;
+  std::optional<std::string> device_lost;
   // Last, because their threads use the rest. Each is null when it is switched off.
   std::unique_ptr<OtlpExporter> exporter;
   std::unique_ptr<OverrunWriter> overrun_writer;

@@ -62,19 +62,16 @@ struct DispatchView::Reading {
 
 DispatchView::DispatchView(Clock::time_point now) : start_(now) {}
 
-void DispatchView::record(const StepRecord& step) {
+void DispatchView::record(Device device, double seconds) {
   if (const std::uint64_t asked = resets_asked_; asked != resets_done_) {
-    for (Latencies& device : devices_.values) {
-      device.sketch.clear();
-      for (auto& bucket : device.buckets) bucket = 0;
+    for (Latencies& latencies : devices_.values) {
+      latencies.sketch.clear();
+      for (auto& bucket : latencies.buckets) bucket = 0;
     }
     resets_done_ = asked;
   }
-  for (int index = 0; index < step.dispatch_count; ++index) {
-    const auto [device, seconds] = step.dispatches[index];
-    devices_[device].sketch.add(seconds);
-    ++devices_[device].buckets[bucket_of(Buckets::seconds().bounds, seconds)];
-  }
+  devices_[device].sketch.add(seconds);
+  ++devices_[device].buckets[bucket_of(Buckets::seconds().bounds, seconds)];
 }
 
 void DispatchView::reset(Clock::time_point now) {

@@ -16,7 +16,7 @@ class DispatchView {
  public:
   explicit DispatchView(Clock::time_point now);
 
-  void record(const StepRecord& step);
+  void record(Device device, double seconds);
 
   void reset(Clock::time_point now);
   boost::json::object json(Clock::time_point now) const;

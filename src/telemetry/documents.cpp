@@ -2,6 +2,7 @@
 
 #include "base/ids.h"
 #include "base/json.h"
+#include "base/utf8.h"
 #include "telemetry/json_text.h"
 #include "telemetry/metrics.h"
 #include "telemetry/request_book.h"
@@ -100,8 +101,19 @@ json::object percentiles_json(const RecentValues& seconds, Clock::time_point now
   return {{"count", sorted.size()}, {"p50", ms(0.5)}, {"p95", ms(0.95)}, {"p99", ms(0.99)}};
 }
 
+// A GPU's ops are timed only together, so its one point has the work of them all.
+OpWork work_of(OpKind op, const PerOp<OpTotals>& ops) {
+  OpWork work = ops[op].load();
+  if (op != OpKind::Graph) return work;
+  for (const OpTotals& part : ops.values) {
+    work.operations += part.operations;
+    work.bytes += part.bytes;
+  }
+  return work;
+}
+
 json::object op_json(OpKind op, Device device, bool prefill, const DeviceMetrics& totals) {
-  const OpWork work = totals.ops[prefill][op].load();
+  const OpWork work = work_of(op, totals.ops[prefill]);
   json::object point{
       {"op", name_of(op)},
       {"device", name_of(device)},
@@ -121,6 +133,17 @@ json::object op_json(OpKind op, Device device, bool prefill, const DeviceMetrics
     point["peak_ratio"] = std::max(of_memory, of_compute);
   }
   return point;
+}
+
+json::object device_json(const DeviceInfo& device) {
+  const auto bytes = [](std::optional<std::uint64_t> count) { return count ? json::value(*count) : json::value(); };
+  return {{"id", device.id},
+          {"name", repair_utf8(device.name)},
+          {"type", device.type},
+          {"gpu_type", device.gpu_type.empty() ? json::value() : json::value(device.gpu_type)},
+          {"total_bytes", bytes(device.total_bytes)},
+          {"free_bytes", bytes(device.free_bytes)},
+          {"model_bytes", device.model_bytes}};
 }
 
 }  // namespace
@@ -183,6 +206,15 @@ json::object roofline_json(const Metrics& metrics) {
   return {{"peaks", std::move(peaks)}, {"ops", std::move(ops)}};
 }
 
+json::object backend_json(const Backends& backends) {
+  json::array devices;
+  for (const DeviceInfo& device : backends.devices) devices.emplace_back(device_json(device));
+  return {{"selected", backends.selected},
+          {"reason", repair_utf8(backends.reason)},
+          {"available", json::array(backends.available.begin(), backends.available.end())},
+          {"devices", std::move(devices)}};
+}
+
 json::array pools_json(const Metrics& metrics) {
   json::array pools;
   for (const ModelMetrics* model : metrics.models()) {
@@ -210,6 +242,11 @@ json::object step_json(std::uint64_t index, const StepRecord& step, Clock::time_
   for (const WaitReason reason : step.waiting.keys()) {
     if (step.waiting[reason] > 0) waiting[name_of(reason)] = step.waiting[reason];
   }
+  json::object devices;
+  for (const Device device : step.dispatches.keys()) {
+    const auto [count, seconds] = step.dispatches[device];
+    if (count > 0) devices[name_of(device)] = json::object{{"dispatches", count}, {"ms", seconds * 1000.0}};
+  }
   return {
       {"index", index},
       {"model", model_name(step)},
@@ -222,6 +259,9 @@ json::object step_json(std::uint64_t index, const StepRecord& step, Clock::time_
       {"generated_tokens", step.generated_tokens},
       {"accepted_tokens", step.accepted_tokens},
       {"stages_ms", by_name(step.stage_seconds, 1000)},
+      {"mode", step.graph ? "graph" : "eager"},
+      {"devices", std::move(devices)},
+      {"sync_ms", step.sync_seconds * 1000},
       {"waiting", std::move(waiting)},
       {"kv_blocks", pages_json(step.pages)}};
 }

@@ -163,7 +163,10 @@ void Scrape::per_op(std::string_view name, std::atomic<double> OpTotals::*member
   for (const Device device : PerDevice<int>::keys()) {
     const DeviceMetrics& totals = metrics_.devices[device];
     if (!totals.used) continue;
+    // A series of zeros would claim that a GPU's ops take no time.
+    const bool is_whole = device == Device::Gpu && member == &OpTotals::seconds;
     for (const OpKind op : PerOp<int>::keys()) {
+      if ((op == OpKind::Graph) != is_whole) continue;
       encoder_.value({{"op", name_of(op)}, {"device", name_of(device)}},
                      totals.ops[0][op].*member + totals.ops[1][op].*member);
     }
@@ -179,7 +182,7 @@ void Scrape::peak(std::string_view name, std::atomic<double> DeviceMetrics::*mem
 }
 
 void Scrape::devices() {
-  per_op("op_seconds_total", &OpTotals::seconds, "Time in each kind of op.");
+  per_op("op_seconds_total", &OpTotals::seconds, "Time in each kind of op, or in a GPU's whole graphs.");
   per_op("op_operations_total", &OpTotals::operations, "Arithmetic of each kind of op. A multiply-add is two.");
   per_op("op_bytes_total", &OpTotals::bytes, "The least memory traffic of each kind of op.");
   peak("peak_bytes_per_second", &DeviceMetrics::peak_bytes, "Memory bandwidth measured on this machine.");

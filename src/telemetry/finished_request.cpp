@@ -42,6 +42,7 @@ void log_request(const Receipt& receipt) {
   add("model", receipt.model);
   add("caller", receipt.caller);
   add("trace_id", receipt.trace_id);
+  add("client_request_id", receipt.client_request_id);
   line += fmt::format(" input_tokens={} cached_tokens={} output_tokens={}", receipt.input_tokens, receipt.cached_tokens,
                       receipt.output_tokens);
   add_ms("ttft_ms", receipt.ttft_ms);

@@ -12,7 +12,7 @@ void record_stages(const StepRecord& step, ModelMetrics& model) {
   for (const Stage stage : PerStage<double>::keys()) {
     if (seconds[stage] > 0) model.stages[stage].observe(seconds[stage]);
   }
-  model.serial.observe(std::max(0.0, step.seconds - step.parallel_seconds));
+  model.serial.observe(std::max(0.0, step.seconds - step.parallel_seconds - step.sync_seconds));
   if (step.tokens.prefill > 0) model.step_prefill.observe(step.tokens.prefill);
   if (step.tokens.decode > 0) model.step_decode.observe(step.tokens.decode);
   if (step.tokens.draft == 0) return;
@@ -24,7 +24,7 @@ void record_stages(const StepRecord& step, ModelMetrics& model) {
 
 void record_ops(const PerOp<OpWork>& ops, PerOp<OpTotals>& totals) {
   for (const OpKind op : PerOp<OpWork>::keys()) {
-    if (ops[op].seconds <= 0) continue;
+    if (ops[op].seconds <= 0 && ops[op].operations <= 0 && ops[op].bytes <= 0) continue;
     totals[op].seconds += ops[op].seconds;
     totals[op].operations += ops[op].operations;
     totals[op].bytes += ops[op].bytes;
@@ -76,6 +76,13 @@ std::string Metrics::instruction_set() const {
   return instruction_set_;
 }
 
+void Metrics::record_dispatch(Device device, double seconds) {
+  DeviceMetrics& totals = devices[device];
+  totals.used.store(true, std::memory_order_relaxed);
+  ++totals.dispatches;
+  totals.dispatch_seconds.observe(seconds);
+}
+
 void Metrics::record_step(const StepRecord& step) {
   ModelMetrics& model = step.model != nullptr ? *step.model : no_model;
   ++model.steps[step.graph];
@@ -85,12 +92,6 @@ void Metrics::record_step(const StepRecord& step) {
   record_stages(step, model);
   for (const Device device : PerDevice<int>::keys()) {
     record_ops(step.ops[device], devices[device].ops[step.tokens.prefill > 0]);
-  }
-  for (int index = 0; index < step.dispatch_count; ++index) {
-    DeviceMetrics& device = devices[step.dispatches[index].device];
-    device.used.store(true, std::memory_order_relaxed);
-    ++device.dispatches;
-    device.dispatch_seconds.observe(step.dispatches[index].seconds);
   }
 }
 

@@ -96,6 +96,7 @@ class Metrics {
   void set_instruction_set(std::string_view name);
   std::string instruction_set() const;
 
+  void record_dispatch(Device device, double seconds);
   void record_step(const StepRecord& step);
   std::int64_t in_flight(RequestState state) const;
 

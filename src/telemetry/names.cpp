@@ -58,8 +58,8 @@ std::string_view name_of(Stage stage) {
 }
 
 std::string_view name_of(OpKind op) {
-  return spell<OpKind::Logits>(op, "embed", "project", "normalize", "rope_and_cache", "attention",
-                               "bidirectional_attention", "gated_delta", "gate", "mlp", "experts", "logits");
+  return spell<OpKind::Graph>(op, "embed", "project", "normalize", "rope_and_cache", "attention",
+                              "bidirectional_attention", "gated_delta", "gate", "mlp", "experts", "logits", "graph");
 }
 
 std::string_view name_of(MemoryKind kind) {

@@ -159,6 +159,7 @@ void add_server_span(pbf_writer& scope, const FinishedRequest& request) {
   attributes.integer("gen_ai.usage.input_tokens", receipt.input_tokens);
   attributes.integer("gen_ai.usage.cache_read.input_tokens", receipt.cached_tokens);
   attributes.integer("gen_ai.usage.output_tokens", receipt.output_tokens);
+  attributes.text("tickwise.client_request_id", receipt.client_request_id);
   attributes.text("tickwise.verdict", receipt.verdict);
   if (receipt.outcome != Status::Ok) pbf_writer(span, SpanField::Status).add_enum(kStatusCodeField, kErrorCode);
 }

@@ -32,6 +32,7 @@ std::string to_json(const Receipt& receipt) {
                    {"model", text_or_null(receipt.model)},
                    {"caller", text_or_null(receipt.caller)},
                    {"trace_id", text_or_null(receipt.trace_id)},
+                   {"client_request_id", text_or_null(receipt.client_request_id)},
                    {"started", receipt.started},
                    {"stream", receipt.stream},
                    {"state", name_of(receipt.state)},

@@ -66,16 +66,24 @@ void RequestBook::keep(const Receipt& receipt) {
   if (largest->second.empty()) finished_.erase(largest);
 }
 
-std::vector<Receipt> RequestBook::list(std::optional<std::string_view> caller, std::size_t limit) const {
+std::vector<Receipt> RequestBook::list(std::optional<std::string_view> caller, std::size_t limit,
+                                       std::optional<std::string_view> client_request_id) const {
+  const auto is_asked_for = [&](std::string_view id) {
+    return !client_request_id || (!id.empty() && id == *client_request_id);
+  };
   const std::lock_guard lock(mutex_);
   std::vector<std::pair<std::uint64_t, const Timeline*>> running;
   for (const auto& [timeline, entry] : running_) {
-    if (may_see(caller, timeline->caller())) running.emplace_back(entry.serial, timeline);
+    if (may_see(caller, timeline->caller()) && is_asked_for(timeline->client_request_id())) {
+      running.emplace_back(entry.serial, timeline);
+    }
   }
   std::vector<const Finished*> finished;
   for (const auto& [name, entries] : finished_) {
     if (!may_see(caller, name)) continue;
-    for (const Finished& entry : entries) finished.push_back(&entry);
+    for (const Finished& entry : entries) {
+      if (is_asked_for(entry.receipt.client_request_id)) finished.push_back(&entry);
+    }
   }
   std::ranges::sort(running, std::greater());
   std::ranges::sort(finished, std::greater(), &Finished::serial);

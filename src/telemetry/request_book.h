@@ -47,7 +47,8 @@ class RequestBook {
   void forget(const Timeline& timeline);
 
   // With a caller, only that one's.
-  std::vector<Receipt> list(std::optional<std::string_view> caller, std::size_t limit) const;
+  std::vector<Receipt> list(std::optional<std::string_view> caller, std::size_t limit,
+                            std::optional<std::string_view> client_request_id = {}) const;
   std::optional<Receipt> find(std::optional<std::string_view> caller, std::string_view id) const;
   std::map<std::string, UsageTotals> usage(std::optional<std::string_view> caller) const;
   TimeTotals times() const;

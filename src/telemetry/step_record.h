@@ -42,9 +42,10 @@ enum class OpKind : std::uint8_t {
   Mlp,
   Experts,
   Logits,  // Picking the rows that leave the pass, and making logits of them where the model generates.
+  Graph,   // All of a GPU's time, which cannot be measured op by op. The other kinds have its operations and bytes.
 };
 template <class Value>
-using PerOp = EnumArray<OpKind::Logits, Value>;
+using PerOp = EnumArray<OpKind::Graph, Value>;
 
 enum class MemoryKind : std::uint8_t { Weights, KvPool, Scratch, Tokenizer, StateSlots, Snapshots };
 
@@ -54,8 +55,8 @@ struct OpWork {
   double bytes = 0;       // The least that must come from memory.
 };
 
-struct Dispatch {
-  Device device = Device::Cpu;
+struct DispatchTotals {
+  int count = 0;
   float seconds = 0;
 };
 
@@ -76,8 +77,6 @@ struct TokenCounts {
 
 // One model's part of one step. Warm-up makes none.
 struct StepRecord {
-  static constexpr int kMaxDispatches = 24;
-
   ModelMetrics* model = nullptr;
   Clock::time_point start;
   double seconds = 0;  // From `start` to the end of the last stage.
@@ -87,7 +86,7 @@ struct StepRecord {
   double backend_seconds = 0;   // Inside back ends, the draft model's included, without sync_seconds.
   double sync_seconds = 0;      // Waiting for a device.
   double parallel_seconds = 0;  // In work that was shared among threads.
-  bool graph = false;           // A built device graph was replayed.
+  bool graph = false;           // It used a GPU, and only replayed graphs that had been built before.
 
   int sequences = 0;
   TokenCounts tokens;
@@ -100,13 +99,7 @@ struct StepRecord {
   int evicted_pages = 0;
 
   PerDevice<PerOp<OpWork>> ops;
-  int dispatch_count = 0;
-  std::array<Dispatch, kMaxDispatches> dispatches;
-
-  // Drops what is past kMaxDispatches.
-  void add_dispatch(Device device, double duration) {
-    if (dispatch_count < kMaxDispatches) dispatches[dispatch_count++] = {device, static_cast<float>(duration)};
-  }
+  PerDevice<DispatchTotals> dispatches;  // For the flight recorder. Telemetry::record_dispatch counts each.
 };
 
 // A page pool of any size in a fixed number of cells, each of `pages_per_cell` consecutive pages.

@@ -46,6 +46,10 @@ std::string Core::trace(double seconds, Clock::time_point now) const {
 
 Telemetry::Telemetry(TelemetryOptions options) : core_(std::make_shared<Core>(std::move(options))) {}
 
+StepWatcher* Telemetry::step_watcher() const {
+  return core_->options.step_watcher.get();
+}
+
 ModelMetrics* Telemetry::add_model(std::string_view name) {
   return core_->metrics.add_model(name);
 }
@@ -68,6 +72,11 @@ void Telemetry::set_peaks(Device device, double bytes_per_second, double operati
   core_->metrics.devices[device].peak_operations = operations_per_second;
 }
 
+void Telemetry::set_device_lost(std::string cause) {
+  const std::lock_guard lock(core_->loss_mutex);
+  core_->device_lost = std::move(cause);
+}
+
 std::shared_ptr<Timeline> Telemetry::begin(const Beginning& beginning) {
   return std::make_shared<Timeline>(core_, beginning);
 }
@@ -81,9 +90,13 @@ void Telemetry::step_ended() {
   core_->recorder.running_step.store({});
 }
 
+void Telemetry::record_dispatch(Device device, double seconds) {
+  core_->metrics.record_dispatch(device, seconds);
+  core_->dispatches.record(device, seconds);
+}
+
 void Telemetry::record_step(const StepRecord& step) {
   core_->metrics.record_step(step);
-  core_->dispatches.record(step);
   core_->recorder.steps.push(step);
   if (step.seconds > std::max(core_->options.overrun_seconds, kOverrunFactor * step.predicted_seconds)) {
     ++core_->metrics.step_overruns;
@@ -103,17 +116,24 @@ std::optional<std::string> Telemetry::hang(Clock::time_point now) const {
   return core_->hang(now);
 }
 
+std::optional<std::string> Telemetry::device_lost() const {
+  const std::lock_guard lock(core_->loss_mutex);
+  return core_->device_lost;
+}
+
 std::string Telemetry::metrics(MetricsFormat format) const {
   const std::unique_ptr<Encoder> encoder = format == MetricsFormat::Protobuf
                                                ? make_protobuf_encoder()
                                                : make_text_encoder(format == MetricsFormat::OpenMetrics);
   encode_families(core_->metrics, *encoder);
+  if (core_->options.vllm_metrics) encode_vllm_gauges(core_->metrics, *encoder);
   encode_process(*encoder);
   return encoder->finish();
 }
 
-std::vector<Receipt> Telemetry::requests(Viewer viewer, std::size_t limit) const {
-  return core_->requests.list(viewer, limit);
+std::vector<Receipt> Telemetry::requests(Viewer viewer, std::size_t limit,
+                                         std::optional<std::string_view> client_request_id) const {
+  return core_->requests.list(viewer, limit, client_request_id);
 }
 
 std::optional<Receipt> Telemetry::request(Viewer viewer, std::string_view id) const {

@@ -15,6 +15,10 @@
 #include "telemetry/step_record.h"
 #include "telemetry/timeline.h"
 
+namespace tickwise {
+class StepWatcher;
+}
+
 namespace tickwise::telemetry {
 
 struct TelemetryOptions {
@@ -30,6 +34,8 @@ struct TelemetryOptions {
   double overrun_seconds = 1;
   std::filesystem::path trace_dir;     // Where an overrun writes the flight recorder. Empty writes nothing.
   double trace_interval_seconds = 60;  // The least time between two such files.
+
+  std::shared_ptr<StepWatcher> step_watcher;  // Only handed on to the engine. May be null.
 };
 
 // Whose requests a reader may see: one caller's, or everyone's when unset.
@@ -41,6 +47,8 @@ class Telemetry {
  public:
   explicit Telemetry(TelemetryOptions options = {});
 
+  StepWatcher* step_watcher() const;
+
   // --- Set-up. These may lock. ---
 
   // Makes a configured model's series, or finds them. They last as long as this object, through any unloading.
@@ -49,6 +57,7 @@ class Telemetry {
   void set_instruction_set(std::string_view name);  // For build_info.
   void set_memory(Device device, MemoryKind kind, std::uint64_t bytes);
   void set_peaks(Device device, double bytes_per_second, double operations_per_second);
+  void set_device_lost(std::string cause);
 
   // For each request to generate, embed or rerank, as soon as its route is known, even if it will be refused.
   std::shared_ptr<Timeline> begin(const Beginning& beginning);
@@ -58,6 +67,7 @@ class Telemetry {
   // Between these two, hang() watches the clock. A second step_started replaces the first.
   void step_started(double predicted_seconds, Clock::time_point now = Clock::now());
   void step_ended();
+  void record_dispatch(Device device, double seconds);
   void record_step(const StepRecord& step);
   // For pages that change outside a step: a request is removed, or a model is loaded or unloaded.
   void set_pages(ModelMetrics* model, const PageUsage& pages);
@@ -68,11 +78,14 @@ class Telemetry {
 
   // Why the engine counts as hung, if it does. It never locks.
   std::optional<std::string> hang(Clock::time_point now = Clock::now()) const;
+  // Why the engine has stopped for good, if it has.
+  std::optional<std::string> device_lost() const;
 
   std::string metrics(MetricsFormat format) const;
 
-  // Running requests, then finished ones, each newest first.
-  std::vector<Receipt> requests(Viewer viewer, std::size_t limit) const;
+  // Running requests, then finished ones, each newest first. With `client_request_id`, only those that have it.
+  std::vector<Receipt> requests(Viewer viewer, std::size_t limit,
+                                std::optional<std::string_view> client_request_id = {}) const;
   std::optional<Receipt> request(Viewer viewer, std::string_view id) const;
 
   // json_text() writes the documents below with plain decimals.

@@ -26,6 +26,13 @@ struct EngineFacts {
   double backend = 0, sync = 0, others_prefill = 0, others_decode = 0, latency_target = 0;
 };
 
+// These characters need no quoting in a log line, a header or a page.
+bool is_request_id(std::string_view text) {
+  constexpr std::size_t kMaxBytes = 128;
+  constexpr std::string_view kAllowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.:=+/@";
+  return text.size() <= kMaxBytes && text.find_first_not_of(kAllowed) == std::string_view::npos;
+}
+
 RequestState state_of(const PhaseClock::Position& position) {
   if (position.stopped) return RequestState::Finished;
   if (position.phase < Phase::Queue) return RequestState::Pending;
@@ -111,6 +118,7 @@ struct Timeline::State {
       trace = {random_bits() | 1, random_bits()};
     }
     last_token.fill(-1);
+    if (is_request_id(beginning.client_request_id)) client_request_id = beginning.client_request_id;
   }
 
   std::int64_t offset(Clock::time_point time) const {
@@ -146,6 +154,7 @@ struct Timeline::State {
                     .model = model.load()->name,
                     .caller = caller,
                     .trace_id = trace.empty() ? "" : trace.hex(),
+                    .client_request_id = client_request_id,
                     .started = static_cast<double>(start_unix_nanoseconds) / 1e9,
                     .stream = stream,
                     .input_tokens = input_tokens};
@@ -181,6 +190,7 @@ struct Timeline::State {
 
   mutable std::mutex mutex;  // Guards the rest. The engine's thread never takes it, and its holder takes no other.
   std::string caller;
+  std::string client_request_id;
   RequestSettings settings;
   std::vector<std::string> finish_reasons;
   std::optional<Receipt> final;
@@ -211,6 +221,16 @@ std::uint64_t Timeline::key() const {
 std::string Timeline::caller() const {
   const std::lock_guard lock(state_->mutex);
   return state_->caller;
+}
+
+std::string Timeline::client_request_id() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->client_request_id;
+}
+
+void Timeline::offer_client_request_id(std::string_view id) {
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->final && state_->client_request_id.empty() && is_request_id(id)) state_->client_request_id = id;
 }
 
 void Timeline::set_caller(std::string_view name) {

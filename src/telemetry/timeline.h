@@ -17,7 +17,9 @@ struct Core;
 struct Beginning {
   RequestType type = RequestType::Chat;
   Clock::time_point first_byte = Clock::now();
-  std::string_view traceparent;  // The header as it came, or empty.
+  // These two are the headers as they came, or empty. One that is not valid counts as absent.
+  std::string_view traceparent;
+  std::string_view client_request_id;
 };
 
 // What a request found in the cache. What it finds again after a preemption does not count.
@@ -50,10 +52,13 @@ class Timeline {
   const std::string& id() const;
   std::uint64_t key() const;
   std::string caller() const;
+  std::string client_request_id() const;
 
   // --- Before the request is queued. These may lock. ---
 
   void set_caller(std::string_view name);
+  // Ignored if it is not valid, or the request has one already.
+  void offer_client_request_id(std::string_view id);
   // A name that Telemetry::add_model has not seen is ignored, so a client's text cannot become a label.
   void set_model(std::string_view name);
   void set_stream(bool stream);

@@ -115,17 +115,22 @@ std::string_view refusal_of(const Receipt& receipt) {
     case Status::Unimplemented:
       return "refused: the server does not implement this";
     case Status::Unavailable:
-      return receipt.phases_ms[Phase::Queue] > 0 ? "" : "refused: the server or the model was loading or shutting down";
+      if (receipt.phases_ms[Phase::Queue] > 0) return "";
+      return receipt.error_code == "device_lost" ? "refused: a GPU has been lost"
+                                                 : "refused: the server or the model was loading or shutting down";
     default:
       return "";
   }
 }
 
-std::string_view opening_of(std::optional<Status> outcome) {
+std::string_view opening_of(const Receipt& receipt) {
+  const std::optional<Status> outcome = receipt.outcome;
   if (!outcome) return "so far: ";
   if (outcome == Status::Ok) return "";
   if (outcome == Status::Cancelled) return "cancelled: ";
   if (outcome == Status::DeadlineExceeded) return "timed out: ";
+  if (receipt.error_code == "device_lost") return "stopped by the loss of a GPU: ";
+  if (receipt.error_code == "device_out_of_memory") return "stopped as a GPU ran out of memory (--gpu-layers): ";
   if (outcome == Status::Unavailable) return "stopped by a shutdown: ";
   return "failed: ";
 }
@@ -134,7 +139,7 @@ std::string_view opening_of(std::optional<Status> outcome) {
 
 std::string verdict_of(const Receipt& receipt) {
   if (const std::string_view refusal = refusal_of(receipt); !refusal.empty()) return std::string(refusal);
-  return fmt::format("{}{}", opening_of(receipt.outcome), shares_of(receipt));
+  return fmt::format("{}{}", opening_of(receipt), shares_of(receipt));
 }
 
 }  // namespace tickwise::telemetry

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "formats/safetensors.h"
 #include "harness.h"
+#include "support/errors.h"
 #include "support/families.h"
 
 namespace tickwise::test {
@@ -172,6 +173,7 @@ TEST(Echo, CountsAgainstTheMemoryForRequestsUntilItIsRead) {
   Engine engine(options);
   const std::unique_ptr<Generation> unread = engine.submit(request);
   EXPECT_EQ(refusal(engine, request).code(), "queue_full");
+  EXPECT_REFUSED(engine.submit(request, *unread), "send smaller batches");
   request.n = kMaxChoices;
   request.stop.assign(kMaxStopStrings, std::string(kMaxStopStringBytes, 'a'));
   EXPECT_EQ(refusal(engine, request).field(), "echo");

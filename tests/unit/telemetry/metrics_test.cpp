@@ -28,7 +28,6 @@ StepRecord busy_step(const Scene& scene) {
   step.pages = {.free = 5, .in_use = 2, .cached = 1, .indexed = 3};
   step.evicted_pages = 7;
   step.ops[Device::Cpu][OpKind::Attention] = {.seconds = 0.5, .operations = 400, .bytes = 100};
-  step.add_dispatch(Device::Cpu, 0.25);
   return step;
 }
 
@@ -57,6 +56,7 @@ TEST(Metrics, EveryFamilyFollowsWhatWasRecorded) {
   preempted->set_progress({.recomputed_tokens = 5, .preemptions = 1});
   preempted->set_progress({.recomputed_tokens = 9, .preemptions = 1});
   scene.telemetry.record_step(busy_step(scene));
+  scene.telemetry.record_dispatch(Device::Cpu, 0.25);
   scene.telemetry.set_memory(Device::Cpu, MemoryKind::KvPool, 4096);
   const auto scrape = scene.scrape();
   // "@" stands for the model's label.
@@ -151,9 +151,7 @@ TEST(Metrics, BothKindsOfBucketAndTheDispatchViewMatchTheExactValues) {
     double squares = 0;
     for (int index = 0; index < 50 + 400 * seed; ++index) {
       const double value = values.emplace_back(index == 0 ? 0.5F : draw(random));
-      StepRecord step = scene.step(0, 1, {});
-      step.add_dispatch(Device::Cpu, value);
-      scene.telemetry.record_step(step);
+      scene.telemetry.record_dispatch(Device::Cpu, value);
       ++expected_native[std::llround(std::ceil(std::log2(value) * 16))];
       sum += value;
       squares += value * value;
@@ -209,16 +207,16 @@ TEST(Metrics, TheFormatFollowsTheAcceptHeaderUnlessItIsNamed) {
 
 TEST(DispatchView, AResetRestartsOnlyTheView) {
   Scene scene;
-  scene.telemetry.record_step(busy_step(scene));
+  scene.telemetry.record_dispatch(Device::Cpu, 0.25);
   scene.telemetry.reset_dispatches(scene.at(1000));
   const json::value empty = scene.telemetry.dispatches(scene.at(2000));
   EXPECT_EQ(number_at(empty, "/total_dispatches"), 0);
   EXPECT_TRUE(empty.at_pointer("/cpu/latency_us/p50").is_null());
   EXPECT_TRUE(empty.at("gpu_ratio").is_null());
 
-  StepRecord step = scene.step(0, 1, {});
-  for (const Device device : {Device::Cpu, Device::Gpu, Device::Gpu, Device::Gpu}) step.add_dispatch(device, 2e-5);
-  scene.telemetry.record_step(step);
+  for (const Device device : {Device::Cpu, Device::Gpu, Device::Gpu, Device::Gpu}) {
+    scene.telemetry.record_dispatch(device, 2e-5);
+  }
   const json::value view = scene.telemetry.dispatches(scene.at(3000));
   EXPECT_EQ(number_at(view, "/gpu_ratio"), 0.75);
   EXPECT_EQ(number_at(view, "/dispatches_per_second"), 2);

@@ -30,7 +30,7 @@ TEST(Receipt, HasEveryFigureOfAKnownRequest) {
   receipt.erase("started");
   EXPECT_EQ(receipt, parse_json(R"json({
     "type": "chat", "model": "m", "caller": "alice", "trace_id": "0123456789abcdef0011223344556677", "stream": false,
-    "state": "finished", "outcome": "OK", "error_code": null,
+    "client_request_id": null, "state": "finished", "outcome": "OK", "error_code": null,
     "input_tokens": 100, "cached_tokens": 64, "prefill_tokens": 36, "output_tokens": 4, "recomputed_tokens": 0,
     "ttft_ms": 100.0, "itl_avg_ms": 30.0, "itl_p99_ms": 80.0, "e2e_ms": 200.0,
     "prefill_tokens_per_second": 900.0, "decode_tokens_per_second": 33.333333, "e2e_tokens_per_second": 20.0,
@@ -145,7 +145,7 @@ TEST(Timeline, StaysWholeWhileThreadsRecordAndRead) {
     for (int index = 1; index <= kSteps; ++index) {
       StepRecord step = scene.step(index, 1, {.prefill = index, .decode = index});
       step.pages = {.free = kSteps - index, .in_use = index};
-      step.add_dispatch(Device::Cpu, 0.001);
+      scene.telemetry.record_dispatch(Device::Cpu, 0.001);
       scene.telemetry.step_started(1);
       scene.telemetry.record_step(step);
       timeline->add_step(step, {});
@@ -185,7 +185,6 @@ TEST(Timeline, RecordingAStepAllocatesNothing) {
   ASSERT_GT(allocations, at_start);
   StepRecord step = scene.step(0, 5000, {.prefill = 3, .decode = 1, .draft = 1});
   step.predicted_seconds = 0;
-  step.add_dispatch(Device::Cpu, 1);
   scene.telemetry.reset_dispatches();
   const int before = allocations;
   scene.telemetry.step_started(1);
@@ -195,6 +194,7 @@ TEST(Timeline, RecordingAStepAllocatesNothing) {
   timeline->add_step(step, {});
   timeline->add_tokens(0, 3);
   timeline->set_progress({1, 1, 1, 1});
+  scene.telemetry.record_dispatch(Device::Gpu, 1);
   scene.telemetry.record_step(step);
   scene.telemetry.set_pages(scene.model, {});
   scene.telemetry.set_pool_picture(scene.model, PoolPicture(9));
