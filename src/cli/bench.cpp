@@ -41,6 +41,8 @@ void serve_here(EngineOptions options, Server& server, client::Load& load) {
   load.target.endpoint.url = server.url();
   load.target.model = model.name;
   load.vocabulary = std::min(load.vocabulary, model.vocabulary);
+  // The processor's limits say nothing of a GPU's work.
+  if (model.placement.size() > 1) return;
   if (model.peak_bytes_per_second == 0 || model.peak_operations_per_second == 0) return;
   load.roofline = {.bytes_per_second = model.peak_bytes_per_second,
                    .operations_per_second = model.peak_operations_per_second,

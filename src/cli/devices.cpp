@@ -19,8 +19,10 @@ int devices(const Options& /*options*/) {
   const Backends backends = probe_backends();
   const CpuDefaults cpu = probe_cpu_defaults();
   print(row("Back end", fmt::format("{} (available: {})", backends.selected, fmt::join(backends.available, ", "))));
+  print(row("  Why", backends.reason));
   for (const DeviceInfo& device : backends.devices) {
     print(row("Device", fmt::format("{}: {}", device.id, device.name)));
+    if (!device.gpu_type.empty()) print(row("  Type", device.gpu_type));
     print(row("  Memory", fmt::format("{} total, {} free", size_or_unknown(device.total_bytes),
                                       size_or_unknown(device.free_bytes))));
     if (device.type != "cpu") continue;

@@ -1,5 +1,7 @@
 #include "cli/output.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -31,16 +33,44 @@ std::string task_rows(const ModelInfo& model) {
          row("  Context", fmt::format("{} tokens for each input", model.max_context));
 }
 
-std::string memory_sum(const ModelInfo& model) {
-  const auto [weights, kv_pool, scratch, tokenizer, state_slots] = model.memory;
+std::string memory_sum(const ModelInfo& model, const MemoryPlan& memory) {
+  const auto [weights, kv_pool, scratch, tokenizer, state_slots] = memory;
   std::string sum = "weights " + format_size(weights);
   if (kv_pool > 0) sum += fmt::format(" + KV cache {} ({} tokens)", format_size(kv_pool), model.kv_tokens);
-  if (model.state_slots > 0) {
+  if (state_slots > 0) {
     sum += fmt::format(" + state {} ({} slot{})", format_size(state_slots), model.state_slots,
                        model.state_slots == 1 ? "" : "s");
   }
-  return fmt::format("{} + scratch {} + tokenizer {} = {}", sum, format_size(scratch), format_size(tokenizer),
-                     format_size(weights + kv_pool + state_slots + scratch + tokenizer));
+  sum += " + scratch " + format_size(scratch);
+  if (tokenizer > 0) sum += " + tokenizer " + format_size(tokenizer);
+  return fmt::format("{} = {}", sum, format_size(weights + kv_pool + state_slots + scratch + tokenizer));
+}
+
+std::string share_of(const DevicePlan& plan) {
+  const auto layers = [](int count) { return fmt::format("{} layer{}", count, count == 1 ? "" : "s"); };
+  std::vector<std::string> parts;
+  if (plan.id == "cpu") parts.emplace_back("the embedding look-up");
+  if (plan.layers == 1) parts.push_back(fmt::format("layer {}", plan.first_layer));
+  if (plan.layers > 1) {
+    parts.push_back(fmt::format("layers {} to {}", plan.first_layer, plan.first_layer + plan.layers - 1));
+  }
+  if (plan.expert_layers > 0) parts.push_back("the routed experts of " + layers(plan.expert_layers));
+  if (plan.output) parts.emplace_back("the output");
+  if (plan.draft_layers > 0) parts.push_back(layers(plan.draft_layers) + " of the draft model");
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string placement_rows(const ModelInfo& model) {
+  if (model.placement.size() <= 1) {
+    return row("  Memory", memory_sum(model, model.memory)) + row("  Placement", model.placement_reason);
+  }
+  std::string rows = row("  Placement", model.placement_reason);
+  for (const DevicePlan& plan : model.placement) {
+    rows += row("  " + plan.id, fmt::format("{}: {}", plan.name, share_of(plan)));
+    rows += row("    Memory",
+                memory_sum(model, plan.memory) + (plan.shares_host_memory ? ", of the machine's own memory" : ""));
+  }
+  return rows;
 }
 
 }  // namespace
@@ -59,7 +89,7 @@ std::string describe_model(const ModelInfo& model) {
   return row("Model", model.name) +
          row("  Family", fmt::format("{}, {} parameters, {} layers, vocabulary of {}", model.architecture,
                                      format_count(model.parameters), model.layers, model.vocabulary)) +
-         row("  Tensors", model.tensor_types) + task_rows(model) + row("  Memory", memory_sum(model));
+         row("  Tensors", model.tensor_types) + task_rows(model) + placement_rows(model);
 }
 
 void require_task(const ModelInfo& model, Task task, std::string_view subcommand) {
@@ -69,6 +99,12 @@ void require_task(const ModelInfo& model, Task task, std::string_view subcommand
                                    ? "makes embeddings; use `tickwise embed` or `tickwise serve`"
                                    : "is a reranker; use `tickwise serve` and /v1/rerank";
   refuse("`tickwise {}` needs a model that can {}, and {} {}", subcommand, name_of(task), quote(model.name), use);
+}
+
+std::string shell_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
 }
 
 std::string harmless(std::string_view text) {

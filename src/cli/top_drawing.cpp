@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/units.h"
 #include "cli/document.h"
 #include "cli/receipt_drawing.h"
 
@@ -57,6 +58,21 @@ void add_totals(Lines& lines, const Observation& seen, int columns) {
                        count("cache/evicted_blocks")));
 }
 
+// Of those that hold a part of a model.
+void add_gpus(Lines& lines, const json::value& stats) {
+  for (const json::value& device : items_at(stats, "/backend/devices")) {
+    if (text_at(device, "/type") != "gpu" || amount_at(device, "/model_bytes") <= 0) continue;
+    const auto size = [&](std::string_view pointer) {
+      const std::optional<double> bytes = number_at(device, pointer);
+      return bytes && *bytes >= 0 && *bytes < 0x1p63 ? format_size(static_cast<std::uint64_t>(*bytes)) : "unknown";
+    };
+    add_row(lines, text_at(device, "/id"))
+        .add(fmt::format("{} for models, {} free of {}  ", size("/model_bytes"), size("/free_bytes"),
+                         size("/total_bytes")))
+        .add(text_at(device, "/name"), Ink::Dim);
+  }
+}
+
 void add_requests(Lines& lines, std::span<const json::value> receipts, const Surface& surface) {
   constexpr int kIdColumns = 26;
   constexpr int kStatusColumns = 10;
@@ -95,6 +111,7 @@ Lines draw_top(const Observation& seen, const Surface& surface) {
                            text_at(seen.stats, "/backend/devices/0/name")),
                Ink::Dim);
   add_totals(lines, seen, surface.columns);
+  add_gpus(lines, seen.stats);
   lines.emplace_back();
   add_requests(lines, items_at(seen.requests, "/requests"), surface);
   return lines;

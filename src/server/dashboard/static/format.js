@@ -19,6 +19,11 @@ export const metric = orDash(value => {
   return `${threeDigits(value / 1000 ** power)} ${['', 'k', 'M', 'G', 'T', 'P'][power]}`;
 });
 
+export const size = orDash(bytes => {
+  const power = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes) / 10)));
+  return `${threeDigits(bytes / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
+});
+
 export function uptime(seconds) {
   const minutes = Math.floor(seconds / 60);
   if (minutes < 1) return `${Math.floor(seconds)} s`;

@@ -1,6 +1,7 @@
 // Asks the server once a second, and hands what it says to the panels. A panel is a function of the Feed.
 import {ApiError, get} from './api.js';
 import {chatPanel} from './chat.js';
+import {devicesPanel} from './devices.js';
 import {byId, setText} from './dom.js';
 import {Feed} from './feed.js';
 import {uptime} from './format.js';
@@ -20,6 +21,7 @@ const panels = [
   ...trendPanels(),
   poolPanel(byId('pool')),
   stepsPanel(byId('steps')),
+  devicesPanel(byId('devices')),
   requestsPanel(byId('requests')),
   rooflinePanel(byId('roofline')),
   chatPanel(),
@@ -28,9 +30,12 @@ let paused = false;
 
 function draw() {
   if (!feed.stats || main.hidden) return;
-  const device = feed.stats.backend.devices.find(({name}) => name !== 'unknown');
+  const devices = feed.stats.backend.devices.filter(
+      ({name, type, model_bytes}) => name !== 'unknown' && (type === 'cpu' || model_bytes > 0));
   const scope = feed.forbidden.size ? 'not an admin key: only its own requests are listed' : '';
-  const facts = [feed.models.join(', '), device?.name, `up ${uptime(feed.stats.uptime_seconds)}`, scope];
+  const facts = [
+    feed.models.join(', '), devices.map(({name}) => name).join(' + '), `up ${uptime(feed.stats.uptime_seconds)}`, scope
+  ];
   setText(byId('machine'), facts.filter(Boolean).join(' · '));
   for (const panel of panels) panel(feed);
 }

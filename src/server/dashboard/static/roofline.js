@@ -19,6 +19,7 @@ function decades(values) {
 const ridgeOf = peak => peak.operations_per_second / peak.bytes_per_second;
 
 function roof(peak, frame, intensities, x, y) {
+  const owner = peak.named ? `${peak.device} ` : '';
   const top = y(peak.operations_per_second);
   const ridge = x(ridgeOf(peak));
   const foot = y(peak.bytes_per_second * intensities[0]);
@@ -28,9 +29,9 @@ function roof(peak, frame, intensities, x, y) {
   return svg('g', {class: 'amber'}, svg('path', {class: 'area', d: `${outline}V${frame.bottom}H${frame.left}z`}),
       svg('path', {class: 'line', d: outline}),
       svg('text', {class: 'label', y: -6, transform: slope, 'text-anchor': 'middle'},
-          `${metric(peak.bytes_per_second)}B/s`),
+          `${owner}${metric(peak.bytes_per_second)}B/s`),
       svg('text', {class: 'label', x: frame.right, y: top - 6, 'text-anchor': 'end'},
-          `${metric(peak.operations_per_second)}op/s`));
+          `${owner}${metric(peak.operations_per_second)}op/s`));
 }
 
 const radiusOf = op => 3 + 9 * Math.sqrt(op.share);
@@ -46,7 +47,7 @@ function labels(ops, frame, x, y) {
   const isFree = place => place.right <= frame.right &&
       taken.every(
           other => Math.abs(other.y - place.y) >= lineHeight || other.right < place.left || other.left > place.right);
-  return ops.flatMap(({op: name}, index) => {
+  return ops.flatMap(({name}, index) => {
     const [dot, width] = [dots[index], name.length * letterWidth];
     const sides = [dot.right + 4, dot.left - 4 - width].map(left => ({left, right: left + width, y: dot.y + 3}));
     // To the left is the roof, unless the point is far to the right.
@@ -82,7 +83,7 @@ function draw(chart, peaks, ops) {
 
 function tableRow(op) {
   const cells = [percent(op.share), op.bound ?? '–', percent(op.peak_ratio)].map(text => html('td', {}, text));
-  return html('tr', {}, html('td', {class: `swatch ${INKS[op.steps]}`}, `${op.op}, ${op.steps}`), ...cells);
+  return html('tr', {}, html('td', {class: `swatch ${INKS[op.steps]}`}, `${op.name}, ${op.steps}`), ...cells);
 }
 
 export function rooflinePanel(card) {
@@ -92,12 +93,16 @@ export function rooflinePanel(card) {
   const showNote = contentOrNote(card, legend(INKS), chart, html('table', {}, html('thead', {}, head), rows));
   return ({stats: {roofline}}) => {
     const seconds = roofline.ops.reduce((total, op) => total + op.seconds, 0);
-    const ops = roofline.ops.map(op => ({...op, share: op.seconds / seconds})).sort((a, b) => b.share - a.share);
+    // A point is judged only against its own device's roof, so with a GPU both say whose they are.
+    const named = [...roofline.ops, ...roofline.peaks].some(({device}) => device !== 'cpu');
+    const nameOf = op => named ? `${op.device} ${op.op}` : op.op;
+    const ops = roofline.ops.map(op => ({...op, name: nameOf(op), share: op.seconds / seconds}));
+    ops.sort((a, b) => b.share - a.share);
     // An op that only moves bytes has no place on these axes.
     const points = ops.filter(op => op.operations_per_byte > 0 && op.operations_per_second > 0);
     const peaks = roofline.peaks.filter(peak => peak.bytes_per_second > 0 && peak.operations_per_second > 0);
     showNote(points.length + peaks.length ? '' : 'No op has run yet.');
-    if (points.length + peaks.length) draw(chart, peaks, points);
+    if (points.length + peaks.length) draw(chart, peaks.map(peak => ({...peak, named})), points);
     rows.replaceChildren(...ops.slice(0, LISTED_OPS).map(tableRow));
   };
 }

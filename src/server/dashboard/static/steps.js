@@ -31,6 +31,7 @@ function describe(step) {
     `batch of ${step.sequences}`,
     `tokens: ${nonZero(step.tokens, count) || 'none'}`,
     `model ${duration(step.stages_ms.model)}, sampling ${duration(step.stages_ms.sampling)}`,
+    ...(step.devices.gpu ? [`GPU ${duration(step.devices.gpu.ms)} (${step.mode})`] : []),
     ...(waiting ? [`waiting: ${waiting}`] : []),
   ].join(' · ');
 }
