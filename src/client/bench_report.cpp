@@ -41,6 +41,10 @@ std::string percent(double share) {
 
 }  // namespace
 
+json::object to_json(TokenRange range) {
+  return {{"least", range.least}, {"most", range.most}};
+}
+
 std::string report_json(const Load& load, const Figures& figures) {
   json::object report{{"format_version", kReportVersion}, {"model", load.target.model}};
   if (load.roofline) {
@@ -51,8 +55,13 @@ std::string report_json(const Load& load, const Figures& figures) {
   for (const Figure& figure : figures) {
     list.push_back(figure_json(figure));
     if (figure.workload != "poisson") continue;
-    report["poisson"] = {{"rate", load.poisson.rate},
-                         {"requests", load.poisson.requests},
+    const Traffic& traffic = load.poisson.traffic;
+    report["poisson"] = {{"rate", traffic.rate},
+                         {"requests", traffic.requests},
+                         {"prefix_tokens", traffic.lengths.prefix},
+                         {"prompt_tokens", to_json(traffic.lengths.prompt)},
+                         {"answer_tokens", to_json(traffic.lengths.answer)},
+                         {"seed", traffic.seed},
                          {"first_token_ms", load.poisson.first_token_ms},
                          {"token_ms", load.poisson.token_ms}};
   }

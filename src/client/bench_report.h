@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/json/object.hpp>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@ namespace tickwise::client {
 
 // Raise it when a field's meaning or a workload changes, so that old reports are not compared with new ones.
 inline constexpr int kReportVersion = 1;
+
+boost::json::object to_json(TokenRange range);
 
 std::string report_json(const Load& load, const Figures& figures);
 std::string report_table(const Load& load, const Figures& figures);

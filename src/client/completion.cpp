@@ -29,23 +29,25 @@ json::value parse_answer(std::string_view text) {
 
 }  // namespace
 
+std::vector<double> Timings::gaps() const {
+  std::vector<double> gaps;
+  for (std::size_t index = 1; index < arrivals.size(); ++index) gaps.push_back(arrivals[index] - arrivals[index - 1]);
+  return gaps;
+}
+
 double Timings::worst_gap() const {
   double worst = 0;
-  for (std::size_t index = 1; index < arrivals.size(); ++index) {
-    worst = std::max(worst, arrivals[index] - arrivals[index - 1]);
-  }
+  for (const double gap : gaps()) worst = std::max(worst, gap);
   return worst;
 }
 
 Timings time_completion(const Target& target, const std::vector<Token>& prompt, int tokens,
                         const ChunkWatcher& watcher) {
-  const std::string body = json::serialize(json::object{{"model", target.model},
-                                                        {"prompt", json::array(prompt.begin(), prompt.end())},
-                                                        {"max_tokens", tokens},
-                                                        {"temperature", 0},
-                                                        {"ignore_eos", true},
-                                                        {"stream", true},
-                                                        {"stream_options", json::object{{"include_usage", true}}}});
+  json::object request{{"model", target.model}, {"prompt", json::array(prompt.begin(), prompt.end())},
+                       {"max_tokens", tokens},  {"ignore_eos", true},
+                       {"stream", true},        {"stream_options", json::object{{"include_usage", true}}}};
+  if (target.greedy) request["temperature"] = 0;
+  const std::string body = json::serialize(request);
   HttpClient client(target.endpoint);
   Timings timings;
   std::optional<std::int64_t> counted;
@@ -67,6 +69,8 @@ Timings time_completion(const Target& target, const std::vector<Token>& prompt, 
     wanted = !watcher || watcher(static_cast<int>(timings.arrivals.size()));
     return wanted;
   });
+  // A short answer may be all control tokens, which have no text.
+  if (timings.arrivals.empty() && timings.finished > 0 && counted == tokens) timings.arrivals = {timings.finished};
   if (timings.arrivals.empty()) refuse("the server streamed no text");
   if (wanted && !counted) refuse("the stream did not say how many tokens it had; stream_options must be supported");
   if (wanted && *counted != tokens) {

@@ -13,6 +13,7 @@ namespace tickwise::client {
 struct Target {
   Endpoint endpoint;
   std::string model;
+  bool greedy = true;  // Otherwise the server's own defaults for sampling hold.
 };
 
 // When a streamed answer's text came, on the client's clock.
@@ -21,13 +22,14 @@ struct Timings {
   double finished = 0;           // And for the last chunk, with text or without.
 
   double first_token() const { return arrivals.front(); }
+  std::vector<double> gaps() const;
   double worst_gap() const;
 };
 
 // Called at each chunk with text, with their count so far. Returning false hangs up.
 using ChunkWatcher = std::function<bool(int chunks)>;
 
-// Streams a greedy completion. Throws unless exactly `tokens` tokens come, or the watcher hangs up.
+// Streams a completion. Throws unless exactly `tokens` tokens come, or the watcher hangs up.
 Timings time_completion(const Target& target, const std::vector<Token>& prompt, int tokens,
                         const ChunkWatcher& watcher = {});
 

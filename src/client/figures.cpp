@@ -1,6 +1,7 @@
 #include "client/figures.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tickwise::client {
 namespace {
@@ -15,9 +16,17 @@ auto same_as(const Figure& wanted) {
 
 }  // namespace
 
+double quantile_of(std::vector<double> values, double share) {
+  if (values.empty()) return 0;
+  const double place = share * static_cast<double>(values.size() - 1);
+  const auto below = values.begin() + static_cast<std::ptrdiff_t>(place);
+  std::ranges::nth_element(values, below);
+  if (below + 1 == values.end()) return *below;
+  return std::lerp(*below, *std::min_element(below + 1, values.end()), place - std::floor(place));
+}
+
 double median_of(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+  return quantile_of(std::move(values), 0.5);
 }
 
 double Figure::median() const {

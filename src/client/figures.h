@@ -38,6 +38,8 @@ struct Change {
 // Of the figures that both runs have.
 std::vector<Change> compare(const Figures& before, const Figures& after);
 
+// Between the two nearest values, where `share` of the way from the least to the greatest falls. 0 for no values.
+double quantile_of(std::vector<double> values, double share);
 double median_of(std::vector<double> values);
 
 }  // namespace tickwise::client

@@ -15,14 +15,10 @@
 namespace tickwise::client {
 namespace {
 
-std::vector<Token> fresh_tokens(const Load& load, int count) {
-  std::mt19937_64 generator(random_bits());
-  // The lowest ids tend to be control tokens and single bytes.
-  std::uniform_int_distribution<Token> any(load.vocabulary / 30, load.vocabulary - 1);
-  std::vector<Token> tokens(count);
-  for (Token& token : tokens) token = any(generator);
-  return tokens;
-}
+constexpr Lengths kSingle = {{512, 512}, {64, 64}};
+constexpr Lengths kLong = {{4096, 4096}, {32, 32}};
+constexpr Lengths kCrowd = {{128, 128}, {128, 128}};
+constexpr Lengths kAgentsTurn = {{64, 64}, {32, 32}, 1024};
 
 Timings ask(const Load& load, int prompt_tokens, int tokens, const ChunkWatcher& watcher = {}) {
   return time_completion(load.target, fresh_tokens(load, prompt_tokens), tokens, watcher);
@@ -59,19 +55,21 @@ std::optional<double> least_seconds(const Load& load, const Work& work) {
          load.roofline->decode_seconds(work.steps, work.streams, work.cached_tokens);
 }
 
-template <int In, int Out>
+template <const Lengths& Request>
 Figures alone(const Load& load) {
-  const Timings timings = ask(load, In, Out);
+  constexpr int kIn = Request.prompt.most;
+  constexpr int kOut = Request.answer.most;
+  const Timings timings = ask(load, kIn, kOut);
   if (timings.arrivals.size() < 2) refuse("the answer came in one piece, so its tokens cannot be timed");
-  return {rate("prefill_tok_s", In, timings.first_token(), least_seconds(load, {In})),
-          rate("decode_tok_s", Out - 1, timings.finished - timings.first_token(),
-               least_seconds(load, {0, Out - 1, 1, In + Out / 2}))};
+  return {rate("prefill_tok_s", kIn, timings.first_token(), least_seconds(load, {kIn})),
+          rate("decode_tok_s", kOut - 1, timings.finished - timings.first_token(),
+               least_seconds(load, {0, kOut - 1, 1, kIn + kOut / 2}))};
 }
 
 Figures crowd(const Load& load) {
   constexpr int kRequests = 16;
-  constexpr int kIn = 128;
-  constexpr int kOut = 128;
+  constexpr int kIn = kCrowd.prompt.most;
+  constexpr int kOut = kCrowd.answer.most;
   const Clock::time_point began = Clock::now();
   std::vector<double> waits;
   for (auto& answer : start(kRequests, [&] { return ask(load, kIn, kOut); }))
@@ -83,15 +81,15 @@ Figures crowd(const Load& load) {
 
 Figures agents(const Load& load) {
   constexpr int kAgents = 8;
-  constexpr int kSystem = 1024;
+  constexpr int kSystem = kAgentsTurn.prefix;
   constexpr int kTurns = 3;
-  constexpr int kIn = 64;
-  constexpr int kOut = 32;
+  constexpr int kIn = kAgentsTurn.prompt.most;
+  constexpr int kOut = kAgentsTurn.answer.most;
   const std::vector<Token> system = fresh_tokens(load, kSystem);
   const auto converse = [&] {
     std::vector<Token> history = system;
     for (int turn = 0; turn < kTurns; ++turn) {
-      std::ranges::copy(fresh_tokens(load, kIn), std::back_inserter(history));
+      history = fresh_tokens(load, kIn, std::move(history));
       time_completion(load.target, history, kOut);
     }
   };
@@ -127,22 +125,29 @@ Figures stall(const Load& load) {
 }
 
 Figures poisson(const Load& load) {
-  constexpr int kIn = 128;
-  constexpr int kOut = 64;
   const PoissonOptions& options = load.poisson;
+  const std::vector<TimedRequest> requests = requests_of(options.traffic);
+  const std::vector<Token> prefix = fresh_tokens(load, options.traffic.lengths.prefix);
   const Clock::time_point began = Clock::now();
   std::vector<std::future<Timings>> answers;
-  for (const double arrival : poisson_arrivals(options)) {
-    std::this_thread::sleep_until(began + std::chrono::duration<double>(arrival));
-    answers.push_back(std::async(std::launch::async, [&] { return ask(load, kIn, kOut); }));
+  for (const TimedRequest& request : requests) {
+    std::this_thread::sleep_until(began + std::chrono::duration<double>(request.at));
+    answers.push_back(std::async(std::launch::async, [&] {
+      return time_completion(load.target, fresh_tokens(load, request.prompt_tokens, prefix), request.answer_tokens);
+    }));
   }
   int good = 0;
+  double output_tokens = 0;
   std::vector<double> waits;
-  for (auto& answer : answers) {
+  std::vector<double> gaps;
+  for (std::size_t index = 0; index < answers.size(); ++index) {
     try {
-      const Timings timings = answer.get();
+      const Timings timings = answers[index].get();
+      const int tokens = requests[index].answer_tokens;
+      output_tokens += tokens;
       waits.push_back(timings.first_token());
-      const double token_ms = 1000 * (timings.finished - timings.first_token()) / (kOut - 1);
+      std::ranges::copy(timings.gaps(), std::back_inserter(gaps));
+      const double token_ms = 1000 * (timings.finished - timings.first_token()) / std::max(1, tokens - 1);
       if (1000 * timings.first_token() <= options.first_token_ms && token_ms <= options.token_ms) ++good;
     } catch (const Error& error) {
       // A server that sheds load misses the target, and that is a result.
@@ -150,17 +155,21 @@ Figures poisson(const Load& load) {
     }
   }
   if (waits.empty()) fail(Status::Unavailable, "the server answered none of the requests");
-  return {rate("goodput_req_s", good, seconds_since(began)),
-          {.name = "good_percent", .samples = {100.0 * good / options.requests}},
-          duration("median_first_token_s", median_of(waits))};
+  const double seconds = seconds_since(began);
+  return {rate("goodput_req_s", good, seconds),
+          {.name = "good_percent", .samples = {100.0 * good / options.traffic.requests}},
+          rate("output_tok_s", output_tokens, seconds),
+          duration("median_first_token_s", median_of(waits)),
+          duration("p95_first_token_s", quantile_of(waits, 0.95)),
+          duration("p95_token_gap_s", quantile_of(gaps, 0.95))};
 }
 
-constexpr std::array<Workload, 6> kWorkloads = {{{"single", alone<512, 64>},
-                                                 {"long", alone<4096, 32>},
-                                                 {"crowd", crowd},
-                                                 {"agents", agents},
+constexpr std::array<Workload, 6> kWorkloads = {{{"single", alone<kSingle>, kSingle},
+                                                 {"long", alone<kLong>, kLong},
+                                                 {"crowd", crowd, kCrowd},
+                                                 {"agents", agents, kAgentsTurn},
                                                  {"stall", stall},
-                                                 {"poisson", poisson}}};
+                                                 {"poisson", poisson, Lengths()}}};
 
 }  // namespace
 
@@ -182,14 +191,12 @@ void warm_up(const Load& load, int prompt_tokens) {
   ask(load, prompt_tokens, 8);
 }
 
-std::vector<double> poisson_arrivals(const PoissonOptions& options) {
-  std::mt19937_64 generator(options.requests);
-  std::uniform_real_distribution<double> moment(0, options.requests / options.rate);
-  // Given their number, Poisson arrivals are uniform over the period. So even a short run has the rate asked for.
-  std::vector<double> arrivals(options.requests);
-  for (double& arrival : arrivals) arrival = moment(generator);
-  std::ranges::sort(arrivals);
-  return arrivals;
+std::vector<Token> fresh_tokens(const Load& load, int count, std::vector<Token> start) {
+  std::mt19937_64 generator(random_bits());
+  // The lowest ids tend to be control tokens and single bytes.
+  std::uniform_int_distribution<Token> any(load.vocabulary / 30, load.vocabulary - 1);
+  std::generate_n(std::back_inserter(start), count, [&] { return any(generator); });
+  return start;
 }
 
 }  // namespace tickwise::client

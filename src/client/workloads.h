@@ -7,13 +7,13 @@
 #include "client/completion.h"
 #include "client/figures.h"
 #include "client/roofline.h"
+#include "client/traffic.h"
 
 namespace tickwise::client {
 
-// Requests that arrive at random, whether or not the server keeps up. One is good if it meets both targets.
+// A request is good if it meets both targets.
 struct PoissonOptions {
-  double rate = 0.5;  // Requests a second.
-  int requests = 20;
+  Traffic traffic;
   double first_token_ms = 2000;
   double token_ms = 200;  // The mean time of the tokens after the first.
 };
@@ -29,6 +29,7 @@ struct Load {
 struct Workload {
   std::string_view name;
   Figures (*measure)(const Load& load);
+  std::optional<Lengths> lengths;  // Unset where its requests are of several kinds.
 
   Figures run(const Load& load) const;
 };
@@ -39,7 +40,7 @@ std::span<const Workload> all_workloads();
 // One short answer, which is not timed.
 void warm_up(const Load& load, int prompt_tokens);
 
-// Seconds from the start, in order. They are the same in every run, so that runs can be compared.
-std::vector<double> poisson_arrivals(const PoissonOptions& options);
+// `start`, and then `count` random ids.
+std::vector<Token> fresh_tokens(const Load& load, int count, std::vector<Token> start = {});
 
 }  // namespace tickwise::client

@@ -100,6 +100,23 @@ def test_goodput_counts_only_answers_within_both_targets(other):
     assert good() == 50
 
 
+def test_poisson_takes_lengths_and_a_prefix_and_repeats_them(other):
+    def sent():
+        other.requests.clear()
+        flags = ["--prefix-tokens", 7, "--prompt-tokens", "3-900", "--answer-tokens", "1-5"]
+        output = output_of("bench", "--url", other.url, "--workloads", "poisson", *ONCE, *QUICK_POISSON, *flags)
+        figures, requests = figures_of(output), other.requests[1:]
+        mean_answer = figures["poisson output_tok_s"]["median"] / figures["poisson goodput_req_s"]["median"]
+        assert mean_answer == pytest.approx(sum(request["max_tokens"] for request in requests) / 6)
+        assert figures["poisson p95_first_token_s"]["median"] >= figures["poisson median_first_token_s"]["median"]
+        assert len({tuple(request["prompt"][:7]) for request in requests}) == 1
+        return sorted((len(request["prompt"]), request["max_tokens"]) for request in requests)
+
+    lengths = sent()
+    assert len(set(lengths)) == 6 and all(10 <= prompt <= 907 and 1 <= answer <= 5 for prompt, answer in lengths)
+    assert sent() == lengths
+
+
 def test_a_slow_stream_is_not_good(other):
     other.seconds_between_events = 0.01
     flags = ["--workloads", "poisson", "--warm-up", 8, *QUICK_POISSON, "--good-token-ms", 0.01]

@@ -66,8 +66,29 @@ TEST(Timings, FindsTheWorstGapAfterTheFirstToken) {
   EXPECT_EQ((Timings{{9, 10, 13, 14}}).worst_gap(), 3);
 }
 
+TEST(Quantiles, LieBetweenTheNearestValuesAsNumPysDo) {
+  EXPECT_DOUBLE_EQ(quantile_of({40, 10, 30, 20, 50}, 0.95), 48);
+  EXPECT_EQ(quantile_of({2, 1}, 1), 2);
+  EXPECT_EQ(quantile_of({7}, 0.95), 7);
+}
+
+TEST(Traffic, KeepsItsRequestsAtAnotherRateAndChangesThemWithTheSeed) {
+  const Lengths lengths{{5, 7}, {1, 1000}, 9};
+  const std::vector<TimedRequest> slow = requests_of({1, 50, lengths});
+  const std::vector<TimedRequest> fast = requests_of({4, 50, lengths});
+  for (std::size_t index = 0; index < slow.size(); ++index) {
+    EXPECT_DOUBLE_EQ(slow[index].at, 4 * fast[index].at);
+    EXPECT_EQ(slow[index].answer_tokens, fast[index].answer_tokens);
+  }
+  const auto [shortest, longest] = std::ranges::minmax(slow, {}, &TimedRequest::prompt_tokens);
+  EXPECT_EQ(shortest.prompt_tokens, 5);
+  EXPECT_EQ(longest.prompt_tokens, 7);
+  EXPECT_NE(requests_of({1, 50, lengths, 1}).front().at, slow.front().at);
+}
+
 TEST(PoissonArrivals, HaveExponentialGapsAtTheRate) {
-  const std::vector<double> arrivals = poisson_arrivals({.rate = 4, .requests = 10000});
+  std::vector<double> arrivals;
+  for (const TimedRequest& request : requests_of({.rate = 4, .requests = 10000})) arrivals.push_back(request.at);
   EXPECT_NEAR(arrivals.back(), 2500, 5);
   int long_gaps = 0;
   for (std::size_t index = 1; index < arrivals.size(); ++index)
