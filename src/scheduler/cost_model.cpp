@@ -28,6 +28,9 @@ constexpr double kPriorWeight = 0.002;  // One fresh measurement weighs 1.
 constexpr double kHalfLife = 12;        // Observations.
 constexpr double kStaleWeight = 0.02;
 constexpr double kLeastFactor = 0.02;  // Of the machine's overall factor.
+constexpr int kFitsToSettle = 1000;
+// Against the prior, which would otherwise bend a term that the nominal machine has ten times wrong.
+constexpr double kWeightOfMean = 16;
 
 int magnitude(std::int64_t value) {
   return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value)));
@@ -92,11 +95,37 @@ void CostModel::observe(const Timing& timing) {
   if (std::abs(timing.seconds - predicted) > 0.05 * predicted || observations_ % 8 == 0) fit();
 }
 
+void CostModel::fit_to_means(std::span<const Timing> timings) {
+  if (timings.empty()) return;
+  groups_.clear();
+  for (const Timing& timing : timings) {
+    if (timing.shape.tokens == 0 || !(timing.seconds > 0)) continue;
+    Group& group = group_of(timing.shape);
+    ++group.count;
+    group.last_seen = observations_;
+    add_to_mean(group, timing.shape, timing.seconds);
+  }
+  // Thousands of small steps must not drown the few large ones, which may be most of the time.
+  for (auto& [name, group] : groups_) group.count = static_cast<int>(kWeightOfMean * std::sqrt(group.count));
+  // One fit is cut short to suit a step, and the next goes on from it.
+  for (int round = 0; round < kFitsToSettle; ++round) fit();
+}
+
+CostModel::Group& CostModel::group_of(const StepShape& shape) {
+  return groups_[{magnitude(shape.tokens - 1), magnitude(shape.positions_read / 512),
+                  2 * shape.logit_rows > shape.tokens, shape.fresh_pages > 0}];
+}
+
+void CostModel::add_to_mean(Group& group, const StepShape& shape, double seconds) const {
+  const Terms terms = nominal_terms(shape);
+  for (int term = 0; term < kTerms; ++term) group.terms[term] += (terms[term] - group.terms[term]) / group.count;
+  group.seconds += (seconds - group.seconds) / group.count;
+}
+
 void CostModel::record(const Timing& timing, bool trusted) {
   const StepShape& shape = timing.shape;
   if (shape.tokens == 0 || !(timing.seconds > 0)) return;
-  Group& group = groups_[{magnitude(shape.tokens - 1), magnitude(shape.positions_read / 512),
-                          2 * shape.logit_rows > shape.tokens, shape.fresh_pages > 0}];
+  Group& group = group_of(shape);
   // Noise only ever adds time. One slow step counts for little; each further one in a row is believed more.
   const double usual = seconds(shape) * kOutlierRatio;
   const double measured = trusted ? timing.seconds : std::min(timing.seconds, usual * (1 << group.slow_streak));
@@ -105,9 +134,7 @@ void CostModel::record(const Timing& timing, bool trusted) {
   const bool stale = static_cast<double>(observations_ - group.last_seen) > 10 * kHalfLife;
   group.count = std::min(group.count + 1, stale || group.slow_streak > 1 ? 2 : 6);
   group.last_seen = ++observations_;
-  const Terms terms = nominal_terms(shape);
-  for (int term = 0; term < kTerms; ++term) group.terms[term] += (terms[term] - group.terms[term]) / group.count;
-  group.seconds += (measured - group.seconds) / group.count;
+  add_to_mean(group, shape, measured);
 }
 
 // Least squares of the groups' relative errors. What they leave open is settled by a weak pull of every factor towards

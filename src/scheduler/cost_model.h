@@ -25,6 +25,9 @@ class CostModel {
   double bulk_seconds(int first_position, int count) const;
 
   void observe(const Timing& timing);
+  // Forgets what it has observed, unless there are no timings. Old ones count like new ones and slow ones in full, so
+  // that it predicts a long run's mean and not the next step.
+  void fit_to_means(std::span<const Timing> timings);
 
  private:
   static constexpr int kTerms = 11;
@@ -40,6 +43,9 @@ class CostModel {
     std::int64_t last_seen = 0;
   };
 
+  Group& group_of(const StepShape& shape);
+  // As one of `group.count`.
+  void add_to_mean(Group& group, const StepShape& shape, double seconds) const;
   Terms nominal_terms(const StepShape& shape) const;
   void record(const Timing& timing, bool trusted);
   void fit();
