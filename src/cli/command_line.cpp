@@ -4,6 +4,7 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/settings.h"
 #include "cli/values.h"
@@ -11,31 +12,33 @@
 namespace tickwise::cli {
 namespace {
 
-void add_positionals(CLI::App& parser, Command command) {
-  if (command == kExplain) parser.add_option("ID")->description("The id of a response")->required();
-  if (command == kExplain || command == kTop) return;
-  CLI::Option* model =
-      parser.add_option("MODEL")->description("A GGUF file, a Hugging Face folder or owner/repo[:quant]");
-  if (command == kRun) {
-    parser.add_option("PROMPT")->description("Answered once. Without it, standard input is, or a chat starts");
-  } else if (command == kEmbed) {
-    parser.add_option("FILE")->description("The texts. Without it, or as -, standard input");
-  } else {
-    model->expected(1, -1)->allow_extra_args();
+void add_argument(CLI::App& parser, const Argument& argument) {
+  const std::string names =
+      argument.letter == 0 ? argument.name : fmt::format("-{},{}", argument.letter, argument.name);
+  CLI::Option* option = argument.type == Flag::Type::Switch ? parser.add_flag(names) : parser.add_option(names);
+  option->type_name(argument.value_name)->description(argument.help);
+  if (argument.is_flag()) {
+    option->group(argument.group)->take_all();
+  } else if (argument.count == Argument::Count::One) {
+    option->required();
+  } else if (argument.count == Argument::Count::Any) {
+    option->expected(1, -1)->allow_extra_args();
   }
 }
 
-void add_arguments(CLI::App& parser, Command command) {
-  if (command == kList || command == kDevices) return;
-  add_positionals(parser, command);
-  parser.add_option("--config")->type_name("FILE")->description("A TOML file of flags and models");
-  for (const Flag& flag : all_flags()) {
-    if ((flag.commands & command) == 0) continue;
-    const std::string name = "--" + flag.name;
-    CLI::Option* option = flag.type == Flag::Type::Switch ? parser.add_flag(name) : parser.add_option(name);
-    option->type_name(flag.value_name)->description(flag.help)->group(flag.group)->take_all();
+void add_subcommand(CLI::App& app, const Subcommand& subcommand) {
+  CLI::App& parser = *app.add_subcommand(subcommand.name, subcommand.help);
+  std::string footer = "Example: " + example_of(subcommand);
+  if (takes_settings(subcommand.command)) {
+    footer += "\n\nEach flag is also a variable, such as TICKWISE_CONFIG for --config, and a key of that file.";
   }
-  parser.footer("Each flag is also a variable, such as TICKWISE_CONFIG for --config, and a key of that file.");
+  for (const Argument& argument : arguments_of(subcommand.command)) {
+    add_argument(parser, argument);
+    if (argument.name == "MODEL" || argument.name == "--model") {
+      footer += fmt::format("\nTICKWISE_MODEL, or [[models]] tables in the file, can stand for {}.", argument.name);
+    }
+  }
+  parser.footer(footer);
 }
 
 // Empty when the subcommand has no such option.
@@ -51,13 +54,17 @@ void refuse_leftovers(const CLI::App& parser) {
     if (word.starts_with('-')) {
       refuse("unknown flag {}; see `tickwise {} --help`", quote(word.substr(0, word.find('='))), parser.get_name());
     }
+    if (parser.get_option_no_throw("--model") != nullptr) {
+      refuse("one argument too many: {}; --model names a model, and -o the output", quote(word));
+    }
     refuse("one argument too many: {}; put a text of several words in quotes", quote(word));
   }
 }
 
 CommandLine read_results(const CLI::App& parser, Command command) {
   refuse_leftovers(parser);
-  CommandLine line{.command = command, .models = values_of(parser, "MODEL")};
+  CommandLine line{.command = command, .models = values_of(parser, command == kBatch ? "--model" : "MODEL")};
+  for (const std::string& shell : values_of(parser, "SHELL")) line.shell = shell;
   for (const std::string& prompt : values_of(parser, "PROMPT")) line.prompt = prompt;
   for (const std::string& file : values_of(parser, "FILE")) line.file = file;
   for (const std::string& id : values_of(parser, "ID")) line.request_id = id;
@@ -77,13 +84,12 @@ CommandLine read_results(const CLI::App& parser, Command command) {
 }  // namespace
 
 std::optional<CommandLine> parse_command_line(int count, const char* const* arguments) {
-  CLI::App app("An LLM inference server for CPUs.", "tickwise");
+  CLI::App app(kProgramSummary, "tickwise");
   app.get_formatter()->column_width(36);
   app.set_version_flag("--version", "tickwise " TICKWISE_VERSION);
   app.allow_extras()->require_subcommand(0, 1);
-  for (const Subcommand& subcommand : kSubcommands) {
-    add_arguments(*app.add_subcommand(subcommand.name, subcommand.help), subcommand.command);
-  }
+  for (const Subcommand& subcommand : kSubcommands) add_subcommand(app, subcommand);
+  app.footer("`tickwise SUBCOMMAND --help` lists a subcommand's flags.");
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {

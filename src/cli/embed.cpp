@@ -1,19 +1,16 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <boost/json/serialize.hpp>
-#include <cstdio>
 #include <deque>
 #include <span>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/embed_input.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "tickwise/engine.h"
 
 namespace tickwise::cli {
@@ -23,15 +20,8 @@ namespace {
 constexpr std::size_t kLinesInFlight = 256;
 constexpr std::size_t kBytesInFlight = std::size_t{8} << 20;
 
-// On standard error: one line that is redrawn on a terminal, and elsewhere a new one now and then.
 class EmbedProgress {
  public:
-  EmbedProgress() = default;
-  EmbedProgress(const EmbedProgress&) = delete;
-  EmbedProgress& operator=(const EmbedProgress&) = delete;
-  // An error that ends the run gets a line of its own.
-  ~EmbedProgress() { std::fputs(erasure(), stderr); }
-
   void embedded(const Usage& usage) {
     ++embedded_;
     tokens_ += usage.prompt_tokens;
@@ -40,30 +30,23 @@ class EmbedProgress {
 
   void failed(const EmbedRecord& record) {
     ++failed_;
-    show(fmt::format("line {}: {}\n", record.line, printable(record.error)));
+    status_.say(fmt::format("line {}: {}", record.line, record.error));
   }
 
   void update(std::optional<double> share) {
-    if (seconds_since(shown_at_) < (redraws_ ? 0.1 : 5)) return;
-    shown_at_ = Clock::now();
-    show((share ? fmt::format("{:.0f}%: ", 100 * *share) : "") + figures() + (redraws_ ? "" : "\n"));
+    if (status_.is_due()) status_.update((share ? fmt::format("{:.0f}%: ", 100 * *share) : "") + figures());
   }
 
-  void finish() const { show(fmt::format("Done in {:.1f} s: {}\n", seconds_since(start_), figures())); }
+  void finish() const { status_.say(fmt::format("Done in {:.1f} s: {}", status_.seconds(), figures())); }
   bool any_failed() const { return failed_ > 0; }
 
  private:
-  const char* erasure() const { return redraws_ ? "\r\x1b[K" : ""; }
-  void show(const std::string& text) const { std::fputs((erasure() + text).c_str(), stderr); }
-
   std::string figures() const {
     return fmt::format("{} embedded, {} truncated, {} failed, {:.0f} tokens/s", embedded_, truncated_, failed_,
-                       static_cast<double>(tokens_) / seconds_since(start_));
+                       static_cast<double>(tokens_) / status_.seconds());
   }
 
-  const bool redraws_ = ::isatty(STDERR_FILENO) != 0 && ::isatty(STDOUT_FILENO) == 0;
-  const Clock::time_point start_ = Clock::now();
-  Clock::time_point shown_at_ = redraws_ ? Clock::time_point() : start_;
+  StatusLine status_{/*results_on_standard_output=*/true};
   std::int64_t embedded_ = 0;
   std::int64_t truncated_ = 0;
   std::int64_t failed_ = 0;

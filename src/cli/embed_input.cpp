@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/units.h"
 #include "base/utf8.h"
 
 namespace tickwise::cli {
@@ -28,18 +27,6 @@ Format format_by_name(const EmbedOptions& options) {
 Format format_by_first_line(std::string_view line) {
   const bool is_json = line.starts_with('{') || line == "[" || line.starts_with("[{") || line.starts_with("[\"");
   return is_json ? Format::JsonLines : Format::Lines;
-}
-
-json::value parse_line(std::string_view line) {
-  try {
-    return parse_json(line);
-  } catch (const Error& error) {
-    // The parser's own line number is always 1.
-    constexpr std::string_view kLine = "line 1, ";
-    std::string message = error.what();
-    if (const std::size_t at = message.find(kLine); at != std::string::npos) message.erase(at, kLine.size());
-    refuse("{}; each line must be a whole JSON object, or plain text with --format lines", message);
-  }
 }
 
 std::string text_of(const json::value& value, std::string_view field) {
@@ -77,9 +64,7 @@ std::optional<EmbedRecord> EmbedInput::next(bool may_wait) {
 }
 
 void EmbedInput::read_text(const LineReader::Line& line, EmbedRecord& record) const {
-  if (line.too_long) refuse("it is longer than the limit of {}", format_size(LineReader::kMaxLineBytes));
-  // NUL is valid UTF-8, but here it comes from UTF-16 or from a file that is not text.
-  if (!is_valid_utf8(line.bytes) || line.bytes.find('\0') != std::string::npos) refuse("it is not UTF-8 text");
+  require_text(line);
   if (format_ == Format::Lines) {
     // As in JSON Lines under a comment, whose punctuation would be embedded.
     if (!format_is_given_ && without_indent(line.bytes).starts_with("{\"")) {
@@ -88,7 +73,8 @@ void EmbedInput::read_text(const LineReader::Line& line, EmbedRecord& record) co
     record.text = line.bytes;
     return;
   }
-  const json::value value = parse_line(line.bytes);
+  const json::value value =
+      parse_json_line(line.bytes, "each line must be a whole JSON object, or plain text with --format lines");
   record.echo = line.bytes;
   record.text = text_of(value, field_);
 }

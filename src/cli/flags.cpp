@@ -17,8 +17,8 @@ using Type = Flag::Type;
 using Value = const std::string&;
 using Flags = std::vector<Flag>;
 
-constexpr unsigned kPlanners = kServe | kRun | kInfo;
-constexpr unsigned kGenerators = kServe | kRun;
+constexpr unsigned kPlanners = kServe | kRun | kBatch | kInfo;
+constexpr unsigned kGenerators = kServe | kRun | kBatch;
 
 ModelOptions& model(Options& options) {
   return options.engine.models.back();
@@ -266,6 +266,22 @@ Flags embed_flags() {
   };
 }
 
+Flags batch_flags() {
+  return {
+      {.name = "output",
+       .type = Type::Path,
+       .value_name = "FILE",
+       .help = "Where the results go; a run that was stopped resumes there (default: standard output)",
+       .set = [](Options& o, Value v) { o.batch.output = v; },
+       .letter = 'o'},
+      {"concurrency", Type::Integer, "N",
+       fmt::format("The most requests that the engine has at once (default {})", BatchOptions().concurrency),
+       [](Options& o, Value v) { o.batch.concurrency = positive(v, EngineOptions().max_queue); }},
+      {"retry-failed", Type::Switch, "", "Also run the requests again that an earlier run refused",
+       [](Options& o, Value v) { o.batch.retry_failed = parse_switch(v); }},
+  };
+}
+
 void add_workload(Options& options, Value text) {
   std::vector<std::string> names;
   for (const client::Workload& workload : client::all_workloads()) names.emplace_back(workload.name);
@@ -290,16 +306,76 @@ Flags bench_flags() {
       {"request-timeout", Type::Number, "SECONDS",
        fmt::format("For one whole answer (default {})", bench.load.target.endpoint.timeout_seconds),
        [](Options& o, Value v) { o.bench.load.target.endpoint.timeout_seconds = duration(v); }},
-      {"rate", Type::Number, "X", fmt::format("Requests a second in poisson (default {})", poisson.rate),
-       [](Options& o, Value v) { o.bench.load.poisson.rate = parse_number<double>(v, 0.001, 1e6); }},
-      {"requests", Type::Integer, "N", fmt::format("How many poisson sends in a round (default {})", poisson.requests),
-       [](Options& o, Value v) { o.bench.load.poisson.requests = positive(v, 1000); }},
       {"good-first-token-ms", Type::Number, "MS",
        fmt::format("The longest wait that counts toward goodput (default {})", poisson.first_token_ms),
        [](Options& o, Value v) { o.bench.load.poisson.first_token_ms = duration(v); }},
       {"good-token-ms", Type::Number, "MS",
        fmt::format("And the longest mean time of a later token (default {})", poisson.token_ms),
        [](Options& o, Value v) { o.bench.load.poisson.token_ms = duration(v); }},
+  };
+}
+
+// Few enough that no sum of lengths overflows, and that a prompt fits a request's body.
+constexpr int kMostTokens = 1 << 22;
+
+client::TokenRange token_range(Value text) {
+  const std::size_t dash = text.find('-', 1);
+  const int least = positive(text.substr(0, dash), kMostTokens);
+  if (dash == std::string::npos) return {least, least};
+  return {least, parse_number<int>(text.substr(dash + 1), least, kMostTokens)};
+}
+
+void set_lengths_of(Options& options, Value text) {
+  std::vector<std::string> names;
+  std::vector<client::Lengths> lengths;
+  for (const client::Workload& workload : client::all_workloads()) {
+    if (!workload.lengths) continue;
+    names.emplace_back(workload.name);
+    lengths.push_back(*workload.lengths);
+  }
+  options.plan.lengths = options.bench.load.poisson.traffic.lengths = lengths[parse_choice(text, names)];
+}
+
+// For bench's poisson and for plan. Those after --lengths-of are applied after it, and so change what it set.
+Flags traffic_flags() {
+  const client::Traffic usual;
+  const auto sent = [](Options& o) -> client::Traffic& { return o.bench.load.poisson.traffic; };
+  return {
+      {"rate", Type::Number, "X", fmt::format("Requests a second (default for bench: {})", usual.rate),
+       [=](Options& o, Value v) { o.plan.rate = sent(o).rate = parse_number<double>(v, 0.001, 1e6); }},
+      {"requests", Type::Integer, "N",
+       fmt::format("How many are sent in a round (default {}), or simulated (default: up to 1000)", usual.requests),
+       [=](Options& o, Value v) { o.plan.requests = sent(o).requests = positive(v, 1000); }},
+      {"lengths-of", Type::Text, "WORKLOAD", "Take the lengths of single, long, crowd or agents", set_lengths_of},
+      {"prompt-tokens", Type::Text, "N[-M]",
+       fmt::format("A prompt's length after the prefix, or their range (default {})", usual.lengths.prompt.most),
+       [=](Options& o, Value v) { o.plan.lengths.prompt = sent(o).lengths.prompt = token_range(v); }},
+      {"answer-tokens", Type::Text, "N[-M]",
+       fmt::format("An answer's length, or their range (default {})", usual.lengths.answer.most),
+       [=](Options& o, Value v) { o.plan.lengths.answer = sent(o).lengths.answer = token_range(v); }},
+      {"prefix-tokens", Type::Integer, "N", "What all prompts start with, such as a system prompt (default 0)",
+       [=](Options& o, Value v) { o.plan.lengths.prefix = sent(o).lengths.prefix = parse_number(v, 0, kMostTokens); }},
+      {"traffic-seed", Type::Integer, "N", "Picks the arrivals and the lengths (default 0)",
+       [=](Options& o, Value v) { o.plan.seed = sent(o).seed = parse_number<std::uint32_t>(v); }},
+  };
+}
+
+Flags plan_flags() {
+  const planning::Question usual;
+  return {
+      {"p95-first-token-ms", Type::Number, "MS",
+       fmt::format("The target for the wait for a first token (default {})", usual.p95_first_token_ms),
+       [](Options& o, Value v) { o.plan.p95_first_token_ms = duration(v); }},
+      {"p95-token-gap-ms", Type::Number, "MS",
+       fmt::format("The target for the time between tokens (default {})", usual.p95_token_gap_ms),
+       [](Options& o, Value v) { o.plan.p95_token_gap_ms = duration(v); }},
+      {"machines", Type::Integer, "N", "Also predict for this many machines",
+       [](Options& o, Value v) { o.plan.machines = positive(v, 1000000); }},
+      {"acceptance", Type::Number, "X", "The chance, from 0 to 1, that a drafted token is right (default 0)",
+       [](Options& o, Value v) { o.plan.acceptance = parse_number<double>(v, 0, 1); }},
+      {"measure-seconds", Type::Number, "SECONDS",
+       fmt::format("For about this long, real steps are timed (default {})", usual.measure_seconds),
+       [](Options& o, Value v) { o.plan.measure_seconds = parse_number<double>(v, 0.1, 3600); }},
   };
 }
 
@@ -324,22 +400,26 @@ Flags make_flags() {
     }
   };
   add("Options", kGenerators, false,
-      {choice("log-level", {"info", "warning", "error"}, "The least that is logged (default info; warning for run)",
+      {choice("log-level", {"info", "warning", "error"},
+              "The least that is logged (default info for serve, else warning)",
               [](Options& o, std::size_t i) { o.log_level = static_cast<LogLevel>(i); })});
-  add("Options", kBench | kPerplexity, false,
+  add("Options", kBench | kPlan | kPerplexity, false,
       {{"json", Type::Switch, "", "Print JSON, for scripts", [](Options& o, Value v) { o.json = parse_switch(v); }}});
   add("Server", kBench, false,
-      {{"url", Type::Text, "URL", "A running server, such as http://127.0.0.1:8000",
+      {{"url", Type::Text, "URL", "A running server (default for top and explain: http://127.0.0.1:8000)",
         [](Options& o, Value v) { o.url = v; }}});
   add("Benchmark", kBench, false, bench_flags());
+  add("Traffic", kBench | kPlan, false, traffic_flags());
+  add("Plan", kPlan, false, plan_flags());
   add("Perplexity", kPerplexity, false, perplexity_flags());
   add("Prompt", kRun, false, prompt_flags());
   add("Embedding", kEmbed, false, embed_flags());
-  add("Model", kPlanners, true, model_flags());
+  add("Batch", kBatch, false, batch_flags());
+  add("Model", kPlanners | kPlan, true, model_flags());
   // `pull` fetches a draft model too, so that a configuration that was pulled can be served offline.
   std::ranges::find(flags, "draft", &Flag::name)->commands |= kPull;
-  add("Sampling defaults", kGenerators, true, sampling_flags());
-  add("Engine", kPlanners, false, engine_flags());
+  add("Sampling defaults", kGenerators | kPlan, true, sampling_flags());
+  add("Engine", kPlanners | kPlan, false, engine_flags());
   add("Server", kServe, false, server_flags());
   add("Telemetry", kServe, false, telemetry_flags());
   add("Limits", kServe, false, limit_flags());
@@ -349,6 +429,8 @@ Flags make_flags() {
   share(kBench, {"quantize", "max-context", "kv-tokens", "kv-type", "threads", "memory", "cache-mode",
                  "max-step-tokens", "latency-target-ms", "api-key"});
   for (const Command command : {kTop, kExplain}) share(command, {"url", "api-key"});
+  share(kBatch, {"embed-token-ids", "media-placeholders"});
+  share(kPlan, {"latency-target-ms", "max-queue"});
   share(kEmbed, {"quantize", "max-context", "task", "pooling", "threads", "memory"});
   share(kPerplexity, {"quantize", "kv-type", "threads", "memory"});
   for (const Command command : {kBench, kEmbed, kPerplexity}) share(command, {"device", "gpu-layers"});

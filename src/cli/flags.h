@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "client/workloads.h"
+#include "planning/question.h"
 #include "server/server.h"
 #include "telemetry/telemetry.h"
 #include "tickwise/options.h"
@@ -27,7 +28,11 @@ enum Command : unsigned {
   kTop = 128,
   kExplain = 256,
   kDevices = 512,
-  kEmbed = 1024
+  kEmbed = 1024,
+  kPlan = 2048,
+  kBatch = 4096,
+  kManual = 8192,
+  kCompletions = 16384
 };
 
 struct RunOptions {
@@ -59,6 +64,13 @@ struct EmbedOptions {
   bool truncate = false;
 };
 
+struct BatchOptions {
+  std::string input;
+  std::string output;  // Empty or "-" is standard output.
+  int concurrency = 256;
+  bool retry_failed = false;
+};
+
 // All that the flags set.
 struct Options {
   EngineOptions engine;  // Its last model is the one that a model's flags apply to.
@@ -67,11 +79,14 @@ struct Options {
   LogFormat log_format = LogFormat::Text;
   RunOptions run;
   EmbedOptions embed;
+  BatchOptions batch;
   BenchOptions bench;
+  planning::Question plan;
   PerplexityOptions perplexity;
   std::filesystem::path text_file;
   std::string url;  // Of a running server.
   std::string request_id;
+  std::string shell;
   bool json = false;
   std::optional<LogLevel> log_level;
 };
@@ -90,6 +105,7 @@ struct Flag {
   std::string group;  // Its heading in --help.
   unsigned commands = 0;
   bool per_model = false;
+  char letter = 0;  // Its short form, if it has one.
 };
 
 // In the order of --help.

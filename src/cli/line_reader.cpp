@@ -12,6 +12,9 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json_values.h"
+#include "base/units.h"
+#include "base/utf8.h"
 
 namespace tickwise::cli {
 namespace {
@@ -86,6 +89,25 @@ LineReader::Line LineReader::take_line() {
   // On any line, because files that were joined with `cat` keep theirs.
   line.bytes.erase(0, line.bytes.size() - without_byte_order_mark(line.bytes).size());
   return line;
+}
+
+void require_text(const LineReader::Line& line) {
+  if (line.too_long) refuse("it is longer than the limit of {}", format_size(LineReader::kMaxLineBytes));
+  // NUL is valid UTF-8, but here it comes from UTF-16 or from a file that is not text.
+  if (!is_valid_utf8(line.bytes) || line.bytes.find('\0') != std::string::npos) refuse("it is not UTF-8 text");
+}
+
+json::value parse_json_line(std::string_view line, std::string_view advice) {
+  if (count_json_values(line) > kMaxJsonValues) refuse("it exceeds the limit of {} JSON values", kMaxJsonValues);
+  try {
+    return parse_json(line);
+  } catch (const Error& error) {
+    // The parser's own line number is always 1.
+    constexpr std::string_view kLine = "line 1, ";
+    std::string message = error.what();
+    if (const std::size_t at = message.find(kLine); at != std::string::npos) message.erase(at, kLine.size());
+    refuse("{}; {}", message, advice);
+  }
 }
 
 }  // namespace tickwise::cli

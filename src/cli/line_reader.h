@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
+
 namespace tickwise::cli {
 
 // The lines of a file or a pipe of any length, as they arrive. A line ends with LF, CRLF or CR.
@@ -44,5 +46,11 @@ class LineReader {
   bool after_carriage_return_ = false;
   bool ended_ = false;
 };
+
+// Refuses a line that is too long or is not UTF-8 text.
+void require_text(const LineReader::Line& line);
+
+// A refusal names the column, and ends with `advice`.
+json::value parse_json_line(std::string_view line, std::string_view advice);
 
 }  // namespace tickwise::cli

@@ -22,8 +22,8 @@ int run_program(int count, const char* const* arguments) {
     if (!line) return 0;
     Options options = resolve_options(*line);
     failure = kFailed;
-    set_log_level(options.log_level.value_or((line->command & (kRun | kEmbed | kBench)) != 0 ? LogLevel::Warning
-                                                                                             : LogLevel::Info));
+    set_log_level(options.log_level.value_or(
+        (line->command & (kRun | kEmbed | kBatch | kBench | kPlan)) != 0 ? LogLevel::Warning : LogLevel::Info));
     options.engine.download_progress = progress_on_standard_error();
     return std::ranges::find(kSubcommands, line->command, &Subcommand::command)->action(options);
   } catch (const std::exception& error) {

@@ -19,6 +19,9 @@ std::string describe_model(const ModelInfo& model);
 // Refuses a model that is for another task than the subcommand's, and says what can use it.
 void require_task(const ModelInfo& model, Task task, std::string_view subcommand);
 
+// One word for a POSIX shell.
+std::string shell_quoted(std::string_view text);
+
 // A model's text with its lines and tabs, but with nothing that could steer a terminal.
 std::string harmless(std::string_view text);
 

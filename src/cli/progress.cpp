@@ -87,4 +87,25 @@ DownloadProgress progress_on_standard_error() {
   };
 }
 
+StatusLine::StatusLine(bool results_on_standard_output)
+    : redraws_(::isatty(STDERR_FILENO) != 0 && (!results_on_standard_output || ::isatty(STDOUT_FILENO) == 0)) {}
+
+StatusLine::~StatusLine() {
+  std::fputs(erasure(), stderr);
+}
+
+bool StatusLine::is_due() const {
+  return seconds_since(shown_at_) >= (redraws_ ? 0.1 : 5);
+}
+
+void StatusLine::update(std::string_view state) {
+  shown_at_ = Clock::now();
+  if (!redraws_) return say(state);
+  std::fputs(fmt::format("{}{}", erasure(), state.substr(0, terminal_columns() - 1)).c_str(), stderr);
+}
+
+void StatusLine::say(std::string_view text) const {
+  std::fputs(fmt::format("{}{}\n", erasure(), printable(text)).c_str(), stderr);
+}
+
 }  // namespace tickwise::cli

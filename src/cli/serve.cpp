@@ -17,12 +17,6 @@ namespace {
 
 enum class Phase { Loading, Serving, Draining };
 
-std::string shell_quoted(std::string_view text) {
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
 struct Example {
   std::string_view path;
   std::string_view fields;

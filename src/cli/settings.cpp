@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "cli/arguments.h"
 #include "cli/values.h"
 #include "tickwise/engine.h"
 
@@ -80,7 +81,8 @@ void fit_body_limits(const EngineOptions& engine, http::Limits& limits) {
 
 Options resolve_options(const CommandLine& line) {
   Options options;
-  if (line.command == kList || line.command == kDevices) return options;
+  options.shell = line.shell;
+  if (!takes_settings(line.command)) return options;
   const Settings environment = settings_from_environment();
   const std::optional<std::string> config = line.config ? line.config : variable_of_flag("config");
   const ConfigFile file = config ? read_config_file(*config) : ConfigFile();
@@ -94,11 +96,14 @@ Options resolve_options(const CommandLine& line) {
   apply_top_level(options);
   options.run.prompt = line.prompt;
   options.embed.file = line.file;
+  options.batch.input = line.file;
   options.request_id = line.request_id;
   if (line.command == kTop || line.command == kExplain) return options;
 
   std::vector<ModelEntry> models =
       choose_models(line.models.empty() ? split_list(variable_of_flag("model").value_or("")) : line.models, file);
+  // Without a source, it holds the flags for the models that the batch's lines name.
+  if (models.empty() && line.command == kBatch) models.emplace_back();
   if (models.empty() && options.url.empty())
     refuse("no model is named; give a GGUF file, a Hugging Face folder or owner/repo[:quant]");
   if ((line.command & (kRun | kEmbed)) != 0) models = {{models.front().source, true, models.front().settings}};

@@ -36,6 +36,7 @@ struct CommandLine {
   std::optional<std::string> prompt;
   std::string file;
   std::string request_id;
+  std::string shell;
   std::optional<std::string> config;
   Settings settings;
 };

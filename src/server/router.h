@@ -7,9 +7,12 @@
 #include "server/api_keys.h"
 #include "server/origin_policy.h"
 #include "server/route.h"
+#include "server/server.h"
 #include "server/workers.h"
 
 namespace tickwise::server {
+
+RouteOptions route_options_of(const ServerOptions& options);
 
 // Decides from a request's headers whether it may proceed, and hands it to its route on the right thread.
 class Router final : public http::Handler {

@@ -17,13 +17,15 @@ server::Router make_router(const ServerOptions& options, const http::Network& ne
   if (keys.empty() && !network.is_loopback()) {
     write_log(LogLevel::Warning, "no API key is set: whoever can reach {} can use this server", options.host);
   }
-  const server::RouteOptions routes{
-      .embed_token_ids = options.embed_token_ids,
-      .media = options.media_placeholders ? server::Media::Placeholder : server::Media::Refuse};
-  return {std::move(keys), std::move(origins), routes, telemetry};
+  return {std::move(keys), std::move(origins), server::route_options_of(options), telemetry};
 }
 
 }  // namespace
+
+server::RouteOptions server::route_options_of(const ServerOptions& options) {
+  return {.embed_token_ids = options.embed_token_ids,
+          .media = options.media_placeholders ? Media::Placeholder : Media::Refuse};
+}
 
 // Destroyed bottom up: the connections close, then the workers end, and only then goes the network that they wake.
 struct Server::State {

@@ -15,9 +15,9 @@ def environment(extra=None):
     return {name: str(value) for name, value in (neutral_environment() | (extra or {})).items() if value is not None}
 
 
-def tickwise(*arguments, env=None, piped=b"", cwd=None):
+def tickwise(*arguments, env=None, piped=b"", cwd=None, binary=BINARY):
     done = subprocess.run(
-        [BINARY, *map(str, arguments)],
+        [binary, *map(str, arguments)],
         input=piped,
         capture_output=True,
         env=environment(env),
@@ -79,12 +79,16 @@ class Terminal:
         return text.decode()
 
 
-@contextmanager
 def in_terminal(*arguments, env=None):
+    return command_in_terminal([BINARY, *map(str, arguments)], env=environment(env))
+
+
+@contextmanager
+def command_in_terminal(command, **options):
     """With a controlling terminal, so that typing Ctrl-C sends a real SIGINT."""
     keyboard, device = pty.openpty()
-    command = ["setsid", "--ctty", BINARY, *map(str, arguments)]
-    with subprocess.Popen(command, env=environment(env), stdin=device, stdout=device, stderr=device) as process:
+    command = ["setsid", "--ctty", *command]
+    with subprocess.Popen(command, stdin=device, stdout=device, stderr=device, **options) as process:
         os.close(device)
         try:
             yield Terminal(process, keyboard)

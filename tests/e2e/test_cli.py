@@ -9,7 +9,23 @@ from command import environment, error_of, in_terminal, output_of, self_signed, 
 from harness import PATIENCE, ROOT, TINY, smollm
 
 GREEDY = ["--temperature", 0, "--max-tokens", 12]
-SUBCOMMANDS = ["serve", "run", "pull", "list", "info", "embed", "bench", "perplexity", "top", "explain", "devices"]
+SUBCOMMANDS = [
+    "serve",
+    "run",
+    "pull",
+    "list",
+    "info",
+    "embed",
+    "batch",
+    "bench",
+    "plan",
+    "perplexity",
+    "top",
+    "explain",
+    "devices",
+    "manual",
+    "completions",
+]
 
 
 def chat_answer(server, *turns, system=None):
@@ -43,8 +59,10 @@ def test_the_manual_has_every_subcommand_and_flag_and_no_other():
     assert re.findall(r"^\| `tickwise ([a-z]+)", manual, re.MULTILINE) == SUBCOMMANDS
     in_help = set()
     for name in SUBCOMMANDS:
-        in_help |= set(re.findall(r"^  (--\S+(?: \S+)?)\s+(\S.*)", output_of(name, "--help"), re.MULTILINE))
-    rows = re.findall(r"^\| `(--.*?)` \| (.*) \|$", manual, re.MULTILINE)
+        in_help |= set(
+            re.findall(r"^  (?!-h,)((?:-\w,)?--\S+(?: \S+)?)\s+(\S.*)", output_of(name, "--help"), re.MULTILINE)
+        )
+    rows = re.findall(r"^\| `(-.*?)` \| (.*) \|$", manual, re.MULTILINE)
     assert len(in_help) > 40
     assert {(flag.replace("\\|", "|"), meaning.replace("`", "")) for flag, meaning in rows} == in_help
 
