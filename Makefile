@@ -8,7 +8,7 @@ PYTHON := .venv/bin/python
 # One word for the shell, even with spaces in it. Not every shell expands the ~ in MODEL=~/file.
 MODEL_WORD = $(if $(MODEL),'$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(MODEL)))')
 
-.PHONY: help run build test test-arm test-data lint format sanitize soak check-lm-eval check-aiperf bench fuzz oracle clean venv
+.PHONY: help run fleet router build test test-arm test-data lint format sanitize soak check-lm-eval check-aiperf check-plan gpu-check bench fuzz oracle deb packages clean venv
 # The goals share apt's lock and the build folder. Each is parallel within itself.
 .NOTPARALLEL:
 
@@ -18,13 +18,17 @@ help: ## Show these goals
 run: build ## Serve MODEL (default: SmolLM2-360M-Instruct), with the flags in ARGS
 	@exec build/tickwise serve $(or $(MODEL_WORD),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
 
+fleet: build router ## Serve MODEL with two workers behind vllm-router, and Prometheus over them; try ARGS=--help
+	@scripts/packages.sh fleet
+	@exec python3 scripts/fleet.py $(or $(MODEL_WORD),HuggingFaceTB/SmolLM2-360M-Instruct) $(ARGS)
+
 build: ## Build build/tickwise; GPU=vulkan or GPU=cuda adds that kind of device
 	@scripts/packages.sh build $(GPU)
 	@scripts/build.sh release tickwise
 
 test: ## Run the unit tests, the end-to-end tests and 30 seconds of soak
 	@scripts/packages.sh build unit python e2e vulkan software-gpu
-	@$(MAKE) --no-print-directory test-data
+	@$(MAKE) --no-print-directory test-data router
 	@GPU= GPU_TESTS=ON scripts/build.sh release all
 	ctest --test-dir build --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest
@@ -59,6 +63,12 @@ check-lm-eval: build test-data ## Check that lm-eval scores a task through the s
 check-aiperf: build test-data ## Check that AIPerf runs against the server without an error
 	$(PYTHON) tests/e2e/check_aiperf.py
 
+gpu-check: ## Run the conformance suite and the benchmark on a real GPU; needs GPU=vulkan or GPU=cuda
+	@scripts/gpu_check.sh $(if $(MODEL),--model $(MODEL_WORD)) $(ARGS)
+
+check-plan: build test-data ## Check tickwise plan against a real server, on an idle machine; takes MODEL and ARGS
+	@PYTHONPATH=scripts exec $(PYTHON) bench/plan_check.py $(if $(MODEL),--model $(MODEL_WORD)) $(ARGS)
+
 bench: build venv ## Measure against llama.cpp and OpenVINO, and update docs/performance.md; try ARGS=--help
 	@PYTHONPATH=scripts exec $(PYTHON) bench/side_by_side.py $(ARGS)
 
@@ -70,8 +80,21 @@ oracle: test-data ## Record tests/fixtures anew from transformers and llama.cpp 
 	@scripts/packages.sh build
 	@scripts/oracle.sh
 
+deb: build ## Build the Debian package into dist
+	@scripts/packages.sh deb
+	@scripts/build.sh release tickwise tickwise_shared
+	@scripts/deb.sh dist
+
+packages: deb wheel test-data ## Build the wheel and the .deb, and check the .deb and the git URL outside the checkout
+	@scripts/packages.sh deb-checks
+	$(PYTHON) -m pytest tests/packages/check_deb.py tests/library/check_git_url.py
+
 clean: ## Remove the build folder and the virtual environment
 	rm -rf build .venv
+
+router:
+	@scripts/packages.sh python
+	@PIP_COMPILE=false scripts/venv.sh "$${XDG_CACHE_HOME:-$$HOME/.cache}/tickwise/vllm-router-venv" requirements/vllm-router.txt
 
 venv:
 	@scripts/packages.sh python

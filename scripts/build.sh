@@ -8,10 +8,10 @@ shift
 folder=build/$preset
 if [[ $preset == release ]]; then folder=build; fi
 
-# The program alone needs no GoogleTest. Turning the tests on later changes no flag, so nothing is compiled again.
+# The program and library need no GoogleTest. Turning the tests on later changes no flag, so nothing is compiled again.
 if [[ $preset != release ]]; then
   cmake --preset "$preset" >/dev/null
-elif [[ $* != tickwise ]]; then
+elif [[ $* != tickwise && $* != "tickwise tickwise_shared" ]]; then
   cmake --preset "$preset" -DTICKWISE_GPU="${GPU:-}" -DTICKWISE_TESTS=ON -DTICKWISE_GPU_TESTS="${GPU_TESTS:-OFF}" >/dev/null
 elif [[ ! -f $folder/build.ninja ]]; then
   cmake --preset "$preset" -DTICKWISE_GPU="${GPU:-}" -DTICKWISE_TESTS=OFF >/dev/null

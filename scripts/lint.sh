@@ -23,6 +23,7 @@ check "ruff check" .venv/bin/ruff check --quiet
 check "ruff format" .venv/bin/ruff format --quiet --check
 check mypy .venv/bin/mypy "${typed_python[@]}"
 check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR .ci/run {scripts,bench,tests}/**/*.sh
+check hadolint .venv/bin/hadolint Dockerfile
 check includes .venv/bin/python scripts/check_includes.py
 GPU_TESTS=ON scripts/build.sh release
 check clang-tidy .venv/bin/python scripts/clang_tidy.py --jobs "$(parallel_jobs)" {src,tests,bench}/**/*.cpp

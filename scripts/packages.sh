@@ -11,14 +11,18 @@ declare -A groups=(
   [software-gpu]="mesa-vulkan-drivers"
   [unit]="libgtest-dev libgmock-dev libbenchmark-dev"
   [python]="python3-venv ca-certificates"
-  [e2e]="chromium curl openssl"
+  [fleet]="util-linux"
+  [wheel]="python3-dev"
+  [e2e]="bash-completion chromium curl fish mandoc openssl zsh"
+  [deb]="debhelper make"
+  [deb-checks]="lintian systemd"
   [format]="clang-format"
   [lint]="clang-tidy shellcheck"
   [arm]="g++-aarch64-linux-gnu qemu-user"
   [fuzz]="clang libclang-rt-dev"
 )
 # Installing these would start a service, so they are only unpacked, into the cache folder.
-declare -A services=([e2e]="prometheus")
+declare -A services=([e2e]="prometheus" [fleet]="prometheus")
 wanted=()
 unpacked=()
 for group in "$@"; do
