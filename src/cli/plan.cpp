@@ -37,7 +37,7 @@ void check_plan_fits_model(const EngineOptions& engine, const planning::Question
     refuse("the longest request has {} tokens with its prefix and its answer, and the context has {}", longest,
            model.max_context);
   }
-  planning::simulated_requests(question);
+  planning::simulated_requests(question);  // Refuses too many.
 }
 
 // As `serve` would run, but for what made-up requests would spoil.

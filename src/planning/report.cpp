@@ -21,7 +21,7 @@ struct LimitWords {
 LimitWords words_for(Limit limit) {
   constexpr std::array<LimitWords, 4> kWords = {{{"first_token", "the first token"},
                                                  {"token_gap", "the gap between tokens"},
-                                                 {"queue", "the queue's limit (--max-queue)"},
+                                                 {"queue", "the queue (--max-queue)"},
                                                  {"throughput", "throughput"}}};
   return kWords.at(static_cast<std::size_t>(limit));
 }
@@ -142,7 +142,7 @@ std::string table(const Capacity& capacity) {
     if (*row) rows[(*row)->machines] = &**row;
   }
   if (rows.empty()) return "";
-  constexpr std::string_view kLine = "{:>8}{:>12}{:>10}{:>6}{:>24}{:>21}  {}\n";
+  constexpr std::string_view kLine = "{:>8}  {:>10}  {:>8}  {:>4}  {:>22}  {:>19}  {}\n";
   const auto percentiles = [](const Spread& spread) {
     return fmt::format("{} / {} / {}", rounded(1000 * spread.p50), rounded(1000 * spread.p95),
                        rounded(1000 * spread.p99));

@@ -19,7 +19,7 @@ def test_enough_machines_carry_the_rate_and_one_fewer_does_not():
     assert report["fewest"]["missed"] is None and report["fewest"]["machines"] == machines
     assert report["one_fewer"]["missed"] == report["asked"]["missed"] == report["limit"] == "throughput"
     assert report["asked"]["cached_tokens"] == 9 * 64
-    assert report["asked"]["first_token_ms"]["p95"] > report["alone"]["first_token_ms"]["p50"] > 0
+    assert report["asked"]["whole_answer_ms"]["p95"] > report["asked"]["first_token_ms"]["p95"] > 0
 
 
 def test_the_answer_is_a_sentence_and_a_table_and_the_cache_folder_is_left_alone(tmp_path):
