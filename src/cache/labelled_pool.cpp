@@ -10,6 +10,14 @@ void LabelledPool::begin_restore(const PageLabel& label, int position) {
   ops_.push_back(op);
 }
 
+void LabelledPool::drop_cached() {
+  while (counts().cached > 0) {
+    const PageId page = pool_.oldest_cached();
+    unlabel(page);
+    pool_.free_cached(page);
+  }
+}
+
 void LabelledPool::save_some(int count) {
   for (auto entry = unsaved_.begin(); entry != unsaved_.end() && count > 0; ++entry, --count) {
     ops_.push_back(save_op(entry->second));

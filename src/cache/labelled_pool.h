@@ -53,6 +53,9 @@ class LabelledPool {
   void begin_restore(const PageLabel& label, int position = 0);
   void end_restore(PageId page) { drop(page); }
 
+  // Frees every page that has no holder, without saving it.
+  void drop_cached();
+
   int unsaved() const { return static_cast<int>(unsaved_.size()); }
   // Asks for up to `count` pages to be written through, oldest first. Nothing may be reserved before take_ops().
   void save_some(int count);

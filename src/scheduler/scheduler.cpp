@@ -160,6 +160,17 @@ void Scheduler::forget_snapshots(std::span<const PageLabel> labels) {
   }
 }
 
+void Scheduler::drop_cached() {
+  const auto drop = [](auto& executor) {
+    executor.cache.drop_cached();
+    if (executor.states) executor.states->drop_cached();
+  };
+  for (auto& [id, model] : state_->models) {
+    drop(model.target);
+    if (model.draft) drop(*model.draft);
+  }
+}
+
 Plan Scheduler::plan(double now) {
   return sched::plan_step(*state_, now);
 }

@@ -95,10 +95,11 @@ struct SchedulerState;
 
 // Decides what each step computes. It is pure: no tensors, threads, I/O or clock. See docs/scheduling.md.
 //
+//   scheduler.forget_snapshots(store.take_dropped());
+//   scheduler.add_snapshots(store.take_adopted());
 //   Plan plan = scheduler.plan(now);
 //   StepResult result = carry_out(plan);
 //   scheduler.commit(plan, result);
-//   scheduler.forget_snapshots(store.take_dropped());
 //
 // Between plan() and commit() only const methods may be called. A plan without steps needs no commit.
 // Methods that take a request or a sequence ignore one that is unknown or has finished.
@@ -127,9 +128,11 @@ class Scheduler {
   // A model with a draft model takes only `forced` ones: those of a text that the sequence has to write.
   void offer_draft(SequenceId sequence, std::span<const Token> guesses, bool forced = false);
 
-  // What the snapshot store holds at start, and what it has dropped. Saves are known from their results.
+  // What the snapshot store has from other processes, and what it has dropped. Saves are known from their results.
   void add_snapshots(std::span<const PageLabel> labels);
   void forget_snapshots(std::span<const PageLabel> labels);
+  // Frees every page and state that no sequence holds.
+  void drop_cached();
 
   Plan plan(double now);
   void commit(const Plan& plan, const StepResult& result);

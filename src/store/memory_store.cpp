@@ -49,7 +49,12 @@ class MemoryStore final : public SnapshotStore {
 
   std::vector<PageLabel> labels() const override { return catalog_.labels(); }
   std::vector<PageLabel> take_dropped() override { return catalog_.take_dropped(); }
+  std::vector<PageLabel> take_adopted() override { return {}; }
   void flush() override {}
+
+  void clear() override {
+    for (const PageLabel& label : catalog_.labels()) drop(label.key);
+  }
 
  private:
   static std::uint64_t resident_bytes(std::size_t bytes) { return round_up(bytes, ::sysconf(_SC_PAGESIZE)); }

@@ -1,11 +1,11 @@
 #include "store/snapshot_files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <optional>
@@ -50,7 +50,8 @@ class File {
  public:
   // Links are not followed, and a named pipe is not waited for.
   File(const fs::path& path, int flags)
-      : descriptor_(::open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, S_IRUSR | S_IWUSR)) {}
+      : descriptor_(::open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, S_IRUSR | S_IWUSR)),
+        open_error_(is_open() ? 0 : errno) {}
   ~File() {
     if (is_open()) ::close(descriptor_);
   }
@@ -59,6 +60,11 @@ class File {
 
   bool is_open() const { return descriptor_ >= 0; }
   int descriptor() const { return descriptor_; }
+  // It did not open, for a reason that is no fault of the file.
+  bool is_out_of_reach() const {
+    return open_error_ == ENOENT || open_error_ == ESTALE || open_error_ == EMFILE || open_error_ == ENFILE ||
+           open_error_ == ENOMEM;
+  }
 
   bool read(std::span<std::byte> bytes) const { return transfer(::read, bytes); }
   bool write(std::span<const std::byte> bytes) const { return transfer(::write, bytes); }
@@ -76,10 +82,24 @@ class File {
   }
 
   int descriptor_;
+  int open_error_;
 };
 
+SnapshotFiles::Time modified(const struct stat& status) {
+  return std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+}
+
+// A writer locks its file before the first byte, and the lock dies with it. Age decides where there are no locks.
+bool is_abandoned(const fs::path& partial, const struct stat& status) {
+  if (std::chrono::system_clock::now().time_since_epoch() - modified(status) > std::chrono::minutes(10)) return true;
+  if (status.st_size == 0) return false;
+  const File file(partial, O_RDONLY);
+  return file.is_open() && ::flock(file.descriptor(), LOCK_SH | LOCK_NB) == 0;
+}
+
 // Returns what is wrong with the file, or an empty string.
-std::string read_header(const File& file, const PageKey& key, Header& header, struct stat& status) {
+std::string read_header(const File& file, const PageKey& key, Header& header) {
+  struct stat status {};
   if (!file.is_open() || ::fstat(file.descriptor(), &status) != 0) return last_error();
   if (!S_ISREG(status.st_mode)) return "not a regular file";
   if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) return "another user can write it";
@@ -92,6 +112,16 @@ std::string read_header(const File& file, const PageKey& key, Header& header, st
       header.label() != make_label(header.parent, header.label().tokens())) {
     return "its name does not match its tokens";
   }
+  return {};
+}
+
+std::string read_entry(const File& file, const PageLabel& label, std::span<std::byte> payload) {
+  Header header;
+  if (std::string fault = read_header(file, label.key, header); !fault.empty()) return fault;
+  if (header.label() != label) return "it holds other tokens";
+  if (header.payload_bytes != payload.size()) return "its page has another size";
+  if (!file.read(payload)) return "cut short";
+  if (header.payload_checksum != XXH3_64bits(payload.data(), payload.size())) return "wrong checksum";
   return {};
 }
 
@@ -134,34 +164,41 @@ std::uint64_t SnapshotFiles::file_bytes(std::size_t payload_bytes) {
   return sizeof(Header) + payload_bytes;
 }
 
-std::vector<SnapshotFiles::Found> SnapshotFiles::scan() const {
-  std::vector<std::pair<std::pair<std::int64_t, std::int64_t>, Found>> dated;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory_, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (key_in_name(name, kPartialSuffix)) ::unlink(entry->path().c_str());
-    const std::optional<PageKey> key = key_in_name(name, kSuffix);
-    if (!key) continue;
-    Header header;
+SnapshotFiles::Listing SnapshotFiles::list() const {
+  Listing listing;
+  for (fs::directory_iterator entry(directory_, listing.error); !listing.error && entry != fs::directory_iterator();
+       entry.increment(listing.error)) {
+    const fs::path& path = entry->path();
+    const std::string name = path.filename();
     struct stat status {};
-    if (const std::string fault = read_header(File(entry->path(), O_RDONLY), *key, header, status); !fault.empty()) {
-      discard(*key, fault);
-      continue;
+    if (::lstat(path.c_str(), &status) != 0) continue;
+    if (const std::optional<PageKey> key = key_in_name(name, kSuffix)) {
+      listing.used.emplace(*key, modified(status));
+    } else if (key_in_name(name, kPartialSuffix)) {
+      if (!is_abandoned(path, status) || ::unlink(path.c_str()) != 0) listing.has_partial_files = true;
     }
-    dated.push_back(
-        {{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}, {header.label(), file_bytes(header.payload_bytes)}});
   }
-  if (error) refuse("cache directory {}: {}", directory_.string(), error.message());
-  std::ranges::sort(dated, {}, [](const auto& entry) { return entry.first; });
-  std::vector<Found> found;
-  found.reserve(dated.size());
-  for (const auto& entry : dated) found.push_back(entry.second);
-  return found;
+  return listing;
+}
+
+SnapshotFiles::Time SnapshotFiles::last_change() const {
+  struct stat status {};
+  return ::stat(directory_.c_str(), &status) == 0 ? modified(status) : Time();
+}
+
+std::optional<SnapshotFiles::Found> SnapshotFiles::read_label(const PageKey& key) const {
+  const File file(path_of(key), O_RDONLY);
+  if (file.is_out_of_reach()) return std::nullopt;
+  Header header;
+  const std::string fault = read_header(file, key, header);
+  if (fault.empty()) return Found{header.label(), file_bytes(header.payload_bytes)};
+  discard(key, fault);
+  return std::nullopt;
 }
 
 // There is no fsync: what a power cut leaves of a file fails its checksum, and costs only that entry.
-std::string SnapshotFiles::write(const PageLabel& label, std::span<const std::byte> payload) const {
+SnapshotFiles::Time SnapshotFiles::write(const PageLabel& label, std::span<const std::byte> payload,
+                                         std::string& fault) const {
   Header header{.count = label.count,
                 .key = label.key,
                 .parent = label.parent,
@@ -171,27 +208,29 @@ std::string SnapshotFiles::write(const PageLabel& label, std::span<const std::by
   header.checksum = header.own_checksum();
   const fs::path partial = directory_ / (hex({random_bits(), random_bits()}) + std::string(kPartialSuffix));
   const File file(partial, O_WRONLY | O_CREAT | O_EXCL);
+  if (file.is_open()) ::flock(file.descriptor(), LOCK_EX | LOCK_NB);
+  struct stat status {};
+  // Closing a copy of the descriptor keeps the lock, and makes NFS send the data before other machines see the name.
   if (file.is_open() && file.write(std::as_bytes(std::span(&header, 1))) && file.write(payload) &&
+      ::close(::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0)) == 0 && ::fstat(file.descriptor(), &status) == 0 &&
       ::rename(partial.c_str(), path_of(label.key).c_str()) == 0) {
-    return {};
+    return modified(status);
   }
-  std::string fault = last_error();
+  fault = last_error();
   ::unlink(partial.c_str());
-  return fault;
+  return {};
 }
 
 // Reads rather than maps, because a mapped file that shrinks or cannot be read ends the process.
-std::string SnapshotFiles::read(const PageLabel& label, std::span<std::byte> payload) const {
+bool SnapshotFiles::read(const PageLabel& label, std::span<std::byte> payload) const {
   const File file(path_of(label.key), O_RDONLY);
-  Header header;
-  struct stat status {};
-  if (std::string fault = read_header(file, label.key, header, status); !fault.empty()) return fault;
-  if (header.label() != label) return "it holds other tokens";
-  if (header.payload_bytes != payload.size()) return "its page has another size";
-  if (!file.read(payload)) return "cut short";
-  if (header.payload_checksum != XXH3_64bits(payload.data(), payload.size())) return "wrong checksum";
-  ::futimens(file.descriptor(), nullptr);  // The order of eviction after a restart.
-  return {};
+  if (file.is_out_of_reach()) return false;
+  if (const std::string fault = read_entry(file, label, payload); !fault.empty()) {
+    discard(label.key, fault);
+    return false;
+  }
+  ::futimens(file.descriptor(), nullptr);  // The order of eviction, for other processes and later ones.
+  return true;
 }
 
 void SnapshotFiles::remove(const PageKey& key) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -36,7 +37,14 @@ class SnapshotStore {
   // The entries that were evicted or lost since the last call.
   virtual std::vector<PageLabel> take_dropped() = 0;
 
-  // Waits until every accepted save is written or lost. The destructor does so too.
+  // The entries that other processes have added since the last call.
+  virtual std::vector<PageLabel> take_adopted() = 0;
+
+  // Drops every entry. Never waits for a disk.
+  virtual void clear() = 0;
+
+  // Waits until every accepted save is written or lost, as the destructor does, and until what other processes have
+  // done so far is known.
   virtual void flush() = 0;
 };
 
@@ -45,12 +53,14 @@ std::unique_ptr<SnapshotStore> make_memory_store(std::uint64_t capacity);
 
 struct DiskStoreOptions {
   std::filesystem::path directory;  // Made when missing.
-  std::uint64_t capacity = 0;       // Bytes on disk.
+  std::uint64_t capacity = 0;       // Bytes on disk, whichever process wrote them.
   // Resident memory for saves that wait for the disk and for one restore. Two entries' worth, if that is more.
   std::uint64_t buffer_bytes = std::uint64_t{32} << 20;
+  // Between looks at what other processes have done to the directory. A large one is looked at less often.
+  std::chrono::milliseconds survey_interval{500};
 };
 
-// Throws Error when the directory cannot be made or used.
+// Several processes may share a directory. Throws Error when it cannot be made or used.
 std::unique_ptr<SnapshotStore> make_disk_store(const DiskStoreOptions& options);
 
 }  // namespace tickwise

@@ -1,10 +1,15 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <fstream>
+#include <random>
 #include <set>
+#include <thread>
 
 #include "base/files.h"
 #include "store/snapshot_store.h"
@@ -56,8 +61,11 @@ bool restores(SnapshotStore& store, const PageLabel& label, std::size_t size = k
 
 class Disk : public testing::Test {
  protected:
-  std::unique_ptr<SnapshotStore> open(int entries = 100) const {
-    return make_disk_store({.directory = dir.path() / "cache", .capacity = entries * kEntryBytes});
+  // By default only flush() makes it look at what other stores have done.
+  std::unique_ptr<SnapshotStore> open(int entries = 100,
+                                      std::chrono::milliseconds survey_interval = std::chrono::hours(1)) const {
+    return make_disk_store(
+        {.directory = dir.path() / "cache", .capacity = entries * kEntryBytes, .survey_interval = survey_interval});
   }
 
   std::vector<fs::path> files() const { return {fs::directory_iterator(dir.path() / "cache/snapshots"), {}}; }
@@ -144,6 +152,19 @@ TEST_P(EitherStore, KeepsTheStartOfAChainThatIsTooLongInEitherOrder) {
 
 TEST_P(EitherStore, RefusesAnEntryLargerThanItself) {
   EXPECT_EQ(try_save(*make(0), label(1)), PageOpStatus::Failed);
+}
+
+TEST_P(EitherStore, ClearingDropsEverythingAndMakesRoom) {
+  const auto store = make(2);
+  for (const PageLabel& entry : {label(1), label(2, label(1).key)}) save(*store, entry);
+  store->clear();
+  EXPECT_THAT(store->take_dropped(), UnorderedElementsAre(label(1), label(2, label(1).key)));
+  EXPECT_FALSE(restores(*store, label(1)));
+  for (const PageLabel& entry : {label(3), label(4)}) save(*store, entry);
+  EXPECT_THAT(store->take_dropped(), IsEmpty());
+  if (GetParam()) {
+    EXPECT_EQ(files().size(), 2);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Stores, EitherStore, testing::Bool(),
@@ -256,6 +277,122 @@ TEST_F(Disk, SavesThatOutrunTheDiskReuseABoundedSetOfBuffers) {
 TEST_F(Disk, ADirectoryThatCannotBeUsedIsNamed) {
   dir.write("cache", "a file");
   EXPECT_REFUSED(open(), "cache directory " + (dir.path() / "cache").string());
+}
+
+// Each store stands for a process: they have nothing in common but the directory.
+using SharedDisk = Disk;
+
+TEST_F(SharedDisk, ARunningStoreAdoptsWhatAnotherWritesWithoutBeingAsked) {
+  const auto writer = open(), reader = open(100, std::chrono::milliseconds(1));
+  save(*writer, label(1));
+  std::vector<PageLabel> adopted;
+  while ((adopted = reader->take_adopted()).empty()) std::this_thread::yield();
+  EXPECT_THAT(adopted, UnorderedElementsAre(label(1)));
+  EXPECT_TRUE(restores(*reader, label(1)));
+  EXPECT_THAT(writer->take_adopted(), IsEmpty());
+}
+
+TEST_F(SharedDisk, TheCapCountsEveryonesEntriesAndAUseByAnyoneCounts) {
+  const auto one = open(3), other = open(3);
+  for (Token name = 0; name < 3; ++name) save(*one, label(name));
+  for (const fs::path& file : files()) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+  other->flush();
+  EXPECT_EQ(other->take_adopted().size(), 3);
+  EXPECT_TRUE(restores(*one, label(0)));
+  other->flush();
+  for (Token name = 3; name < 5; ++name) save(*other, label(name));
+  EXPECT_EQ(files().size(), 3);
+  one->flush();
+  EXPECT_THAT(one->labels(), UnorderedElementsAre(label(0), label(3), label(4)));
+  EXPECT_THAT(one->take_dropped(), UnorderedElementsAre(label(1), label(2)));
+}
+
+TEST_F(SharedDisk, WhatAnotherEvictsIsAQuietMissAndIsWrittenAgain) {
+  const auto one = open(), other = open();
+  save(*one, label(1));
+  other->flush();
+  other->clear();
+  other->flush();
+  testing::internal::CaptureStderr();
+  EXPECT_FALSE(restores(*one, label(1)));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), IsEmpty());
+  save(*one, label(1));
+  EXPECT_TRUE(restores(*open(), label(1)));
+}
+
+TEST_F(SharedDisk, AnIdleStoreHearsNothingOfWhatCameAndWent) {
+  const auto busy = open(1), idle = open(1);
+  for (Token name = 0; name < 5; ++name) {
+    save(*busy, label(name));
+    idle->flush();
+  }
+  EXPECT_THAT(idle->take_dropped(), IsEmpty());
+  EXPECT_THAT(idle->take_adopted(), UnorderedElementsAre(label(4)));
+}
+
+TEST_F(SharedDisk, APartialFileStaysWhileItsWriterLives) {
+  const auto store = open();
+  const fs::path locked = dir.write("cache/snapshots/" + std::string(32, '0') + ".twkv-partial", "half");
+  const fs::path just_made = dir.write("cache/snapshots/" + std::string(32, '1') + ".twkv-partial", "");
+  const int writer = ::open(locked.c_str(), O_WRONLY | O_CLOEXEC);
+  ASSERT_EQ(::flock(writer, LOCK_EX), 0);
+  open();
+  EXPECT_THAT(files(), UnorderedElementsAre(locked, just_made));
+  ::close(writer);
+  store->flush();
+  EXPECT_THAT(files(), UnorderedElementsAre(just_made));
+  fs::last_write_time(just_made, fs::last_write_time(just_made) - std::chrono::hours(1));
+  store->flush();
+  EXPECT_THAT(files(), IsEmpty());
+}
+
+TEST_F(SharedDisk, AStoreThatIsOutOfDescriptorsRemovesNothing) {
+  const auto store = open();
+  save(*store, label(1));
+  EXPECT_TRUE(restores(*store, label(1)));  // Also because UBSan needs a descriptor when it first checks a type.
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit none{0, usual.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &none);
+  const PageOpStatus status = store->restore(label(1), kBytes, [](auto) {});
+  ::setrlimit(RLIMIT_NOFILE, &usual);
+  EXPECT_EQ(status, PageOpStatus::Failed);
+  store->flush();
+  EXPECT_TRUE(restores(*store, label(1)));
+}
+
+TEST_F(SharedDisk, StoresThatRaceAndRestartGiveOnlyRightBytesAndEndWithinTheCap) {
+  constexpr int kCap = 8;
+  std::vector<PageLabel> labels;
+  labels.reserve(24);
+  for (Token name = 0; name < 24; ++name) labels.push_back(label(name, name % 3 == 0 ? PageKey() : labels.back().key));
+  std::array<std::unique_ptr<SnapshotStore>, 3> stores;
+  std::array<int, 3> hits{};
+  testing::internal::CaptureStderr();
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(stores.size());
+    for (std::size_t index = 0; index < stores.size(); ++index) {
+      threads.emplace_back([&, index] {
+        std::mt19937 random(index);
+        for (int step = 0; step < 200; ++step) {
+          if (step % 50 == 0) stores[index] = open(kCap, std::chrono::milliseconds(1));
+          const PageLabel& entry = labels[random() % labels.size()];
+          if (random() % 2 == 0) try_save(*stores[index], entry);
+          if (random() % 8 == 0) stores[index]->flush();
+          hits[index] += restores(*stores[index], entry) ? 1 : 0;
+        }
+      });
+    }
+  }
+  // The first round ends the writing, the second the evicting, and the third tells everyone.
+  for (int round = 0; round < 3; ++round) {
+    for (const auto& store : stores) store->flush();
+  }
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), IsEmpty());
+  EXPECT_THAT(hits, testing::Each(testing::Gt(0)));
+  EXPECT_LE(files().size(), kCap);
+  for (const auto& store : stores) EXPECT_THAT(store->labels(), testing::UnorderedElementsAreArray(open()->labels()));
 }
 
 }  // namespace
