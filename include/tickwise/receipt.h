@@ -78,7 +78,9 @@ struct Receipt {
   std::string model;     // Empty if the request ended before it had one.
   std::string caller;    // The API key's name. May be empty.
   std::string trace_id;  // 32 hex digits, or empty.
-  double started = 0;    // Unix time in seconds.
+  // What the caller or a router called the request. May be empty, and need not be unique.
+  std::string client_request_id;
+  double started = 0;  // Unix time in seconds.
   bool stream = false;
   RequestState state = RequestState::Pending;
   std::optional<Status> outcome;  // Unset until it has finished.

@@ -70,7 +70,7 @@ class GenerationAnswer final : public http::Answer {
       response.headers = {{"Content-Type", "text/event-stream"},
                           {"Cache-Control", "no-cache"},
                           {"X-Accel-Buffering", "no"}};  // Keeps nginx from holding events back.
-      add_request_id(response, timeline_->id());
+      add_request_id(response, timeline_->receipt());
     }
     return response;
   }

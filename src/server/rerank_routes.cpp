@@ -4,44 +4,13 @@
 #include "base/error.h"
 #include "server/batch_answer.h"
 #include "server/common_fields.h"
+#include "server/rerank_request.h"
 #include "server/responses.h"
 #include "server/route.h"
 
 // Reranking has no standard. One request takes Cohere's, Jina's and Voyage's fields, and one response suits them all.
 namespace tickwise::server {
 namespace {
-
-constexpr auto kUnsupported = std::to_array<Unsupported>({
-    {"max_chunks_per_doc"},
-    {"rank_fields", {R"(["text"])", "[]"}},
-    {"truncate_prompt_tokens"},
-});
-
-std::string parse_text(const json::value& value, const std::string& path) {
-  if (!value.is_object()) return std::string(as_string(value, path));
-  const Fields fields(value, path);
-  return std::string(as_string(fields.require("text"), fields.path_of("text")));
-}
-
-struct ParsedRerankRequest {
-  RerankRequest request;
-  std::optional<bool> return_documents;
-  std::optional<int> max_tokens_per_doc;
-};
-
-ParsedRerankRequest parse_rerank_request(const Fields& body) {
-  refuse_any_of(kUnsupported, body);
-  RerankRequest request;
-  parse_common_fields(body, request);
-  request.query = parse_text(body.require("query"), "query");
-  for (const json::value& item : as_array(body.require("documents"), "documents")) {
-    request.documents.push_back(parse_text(item, fmt::format("documents[{}]", request.documents.size())));
-  }
-  request.top_n = body.integer(body.find("top_n") != nullptr ? "top_n" : "top_k", 1);
-  request.truncate = request.truncate || body.boolean("truncation").value_or(false);
-  request.instruction = body.string("instruction").value_or("");
-  return {std::move(request), body.boolean("return_documents"), body.integer("max_tokens_per_doc", 1)};
-}
 
 // LangChain always sends Cohere's limit. From the model's own upwards, it means the same as `truncate`.
 void apply_document_limit(int tokens, const Engine& engine, RerankRequest& request) {
@@ -84,7 +53,7 @@ class RankingWriter final : public BatchWriter {
 };
 
 Reply rerank(const Call& call) {
-  ParsedRerankRequest parsed = parse_rerank_request(Fields(parse_body(call.body)));
+  ParsedRerankRequest parsed = parse_rerank_request(Fields(call.parse_request()));
   call.address(parsed.request, Task::Rerank);
   if (parsed.max_tokens_per_doc) apply_document_limit(*parsed.max_tokens_per_doc, *call.engine, parsed.request);
   auto writer = std::make_unique<RankingWriter>(parsed);

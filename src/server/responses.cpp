@@ -94,13 +94,14 @@ std::string truncation_field(const Usage& usage) {
   return usage.truncated_tokens > 0 ? fmt::format(R"(,"truncated_tokens":{})", usage.truncated_tokens) : "";
 }
 
-void add_request_id(http::Response& response, const std::string& id) {
-  response.headers.push_back({"X-Request-Id", id});
-  response.headers.push_back({"Request-Id", id});
+void add_request_id(http::Response& response, const Receipt& receipt) {
+  response.headers.push_back(
+      {"X-Request-Id", receipt.client_request_id.empty() ? receipt.id : receipt.client_request_id});
+  response.headers.push_back({"Request-Id", receipt.id});
 }
 
 http::Response with_timing(http::Response response, const Receipt& receipt) {
-  add_request_id(response, receipt.id);
+  add_request_id(response, receipt);
   response.headers.push_back({"Server-Timing", to_server_timing(receipt)});
   return response;
 }

@@ -32,8 +32,8 @@ std::string stats_field(const Receipt& receipt);
 // Likewise, or nothing if no token was dropped.
 std::string truncation_field(const Usage& usage);
 
-// OpenAI's clients read X-Request-Id, and Anthropic's Request-Id.
-void add_request_id(http::Response& response, const std::string& id);
+// OpenAI's clients read X-Request-Id, which repeats the caller's own id if it gave one. Anthropic's read Request-Id.
+void add_request_id(http::Response& response, const Receipt& receipt);
 
 // Adds the request's id and Server-Timing to a response that is not streamed.
 http::Response with_timing(http::Response response, const Receipt& receipt);

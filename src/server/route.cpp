@@ -10,7 +10,9 @@ namespace tickwise::server {
 namespace {
 
 std::size_t text_bytes(const Prompt& prompt) {
-  if (const auto* text = std::get_if<Text>(&prompt)) return text->text.size();
+  if (std::holds_alternative<std::vector<Token>>(prompt)) return 0;  // The limit on JSON values bounds them.
+  if (const auto* text = std::get_if<Text>(&prompt))
+    return text->text.size() + (text->suffix ? text->suffix->size() : 0);
   const Chat& chat = std::get<Chat>(prompt);
   std::size_t bytes = chat.template_arguments.size();
   for (const Tool& tool : chat.tools) {
@@ -24,6 +26,14 @@ std::size_t text_bytes(const Prompt& prompt) {
 }
 
 }  // namespace
+
+json::value Call::parse_request() const {
+  json::value value = parse_body(body);
+  if (const json::value* id = Fields(value).find("request_id"); id != nullptr && id->is_string()) {
+    timeline->offer_client_request_id(id->get_string());
+  }
+  return value;
+}
 
 std::string Call::model(std::string_view requested) const {
   if (!key.models) return engine->resolve(requested);
@@ -51,18 +61,28 @@ std::unique_ptr<http::Answer> Call::generate(Request request, std::unique_ptr<An
 }
 
 std::vector<Token> Call::tokenize(const Fields& fields, const Prompt& prompt, std::string_view field) const {
+  return std::move(tokenize_all(fields, {&prompt, 1}, field).front());
+}
+
+std::vector<std::vector<Token>> Call::tokenize_all(const Fields& fields, std::span<const Prompt> prompts,
+                                                   std::string_view field) const {
   // No context bounds this work, and one long word takes about 50 times its size in memory.
   constexpr std::size_t kMaxBytes = 4 << 20;
-  if (text_bytes(prompt) > kMaxBytes) {
+  std::size_t bytes = 0;
+  for (const Prompt& prompt : prompts) bytes += text_bytes(prompt);
+  if (bytes > kMaxBytes) {
     refuse_field(field, "exceeds the limit of {} for text that is only tokenized", format_size(kMaxBytes));
   }
-  return engine->tokenize(model(fields.string("model").value_or(""), Task::Generate), prompt);
+  const std::string name = model(fields.string("model").value_or(""), Task::Generate);
+  std::vector<std::vector<Token>> tokens;
+  for (const Prompt& prompt : prompts) tokens.push_back(engine->tokenize(name, prompt));
+  return tokens;
 }
 
 std::vector<const Route*> all_routes() {
   std::vector<const Route*> routes;
   for (const auto table :
-       {native_routes(), telemetry_routes(), openai::routes(), anthropic::routes(), rerank_routes()}) {
+       {native_routes(), telemetry_routes(), openai::routes(), anthropic::routes(), rerank_routes(), fleet_routes()}) {
     for (const Route& route : table) routes.push_back(&route);
   }
   return routes;

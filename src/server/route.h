@@ -26,7 +26,7 @@ struct RouteOptions {
 
 // A request that has passed the access checks.
 struct Call {
-  Engine* engine;  // Null for the routes of telemetry_routes(), which also answer while there is none.
+  Engine* engine;  // Null while it loads, when only the routes of telemetry_routes() answer.
   telemetry::Telemetry& telemetry;
   std::shared_ptr<telemetry::Timeline> timeline;  // Null unless the route has a type.
   const ApiKey& key;
@@ -35,6 +35,9 @@ struct Call {
   std::string_view body;
   http::Wake wake;
   const RouteOptions& options;
+
+  // The body of a route that has a type. Its `request_id` names a request that no header has named.
+  json::value parse_request() const;
 
   // The name of the configured model that this request gets. To a key, a model that it may not use does not exist.
   std::string model(std::string_view requested) const;
@@ -54,6 +57,8 @@ struct Call {
 
   // With the model that `fields` names. Refuses a prompt that is too large in the name of `field`.
   std::vector<Token> tokenize(const Fields& fields, const Prompt& prompt, std::string_view field) const;
+  std::vector<std::vector<Token>> tokenize_all(const Fields& fields, std::span<const Prompt> prompts,
+                                               std::string_view field) const;
 };
 
 [[noreturn]] void refuse_unknown_model(std::string_view name);
@@ -88,6 +93,7 @@ std::vector<const Route*> all_routes();
 std::span<const Route> native_routes();
 std::span<const Route> telemetry_routes();
 std::span<const Route> rerank_routes();
+std::span<const Route> fleet_routes();
 
 namespace openai {
 

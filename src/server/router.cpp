@@ -121,7 +121,10 @@ Router::SharedTimeline Router::begin_timeline(const http::RequestHead& head) {
   const Route* route = find_route(head);
   const std::optional<RequestType> type = route != nullptr ? route->type : openai::type_of_known_path(head.path);
   if (!type) return nullptr;
-  SharedTimeline timeline = telemetry_.begin({*type, head.first_byte, head.header("traceparent").value_or("")});
+  SharedTimeline timeline = telemetry_.begin({.type = *type,
+                                              .first_byte = head.first_byte,
+                                              .traceparent = head.header("traceparent").value_or(""),
+                                              .client_request_id = head.header("x-request-id").value_or("")});
   if (const ApiKey* key = authenticate(head)) timeline->set_caller(key->caller.name);
   return timeline;
 }
@@ -180,7 +183,7 @@ std::unique_ptr<http::Answer> Router::dispatch(const Route& route, const ApiKey&
   Workers& workers = workers_for(route, *body);
   auto work = [this, &route, &key, head, timeline, body = std::move(body), wake]() -> Reply {
     try {
-      Engine* engine = needs_engine(route) ? engine_.get() : nullptr;
+      Engine* engine = serving_ ? engine_.get() : nullptr;
       return route.handle(
           {engine, telemetry_, timeline, key, head, *match(route, head.path), body->bytes(), wake, options_});
     } catch (const std::exception& exception) {

@@ -57,6 +57,9 @@ def test_every_route_answers_as_the_document_says(serve):
         )
     for path in ("/tokenize", "/apply-template", MESSAGES + "/count_tokens"):
         check(path, {"messages": user("Hi")})
+    for path in (CHAT, RESPONSES):
+        check(path + "/render", request_for(path, user("Hi"), 1))
+    check("/v1/completions/render", {"prompt": ["a b", "c"]})
     check("/detokenize", {"tokens": [30]})
     receipt = check("/v1/embeddings", {"input": ["a", "b"]}).json["stats"]
     for path in ("/rerank", "/v1/rerank", "/v2/rerank"):

@@ -10,7 +10,7 @@ namespace tickwise::server::anthropic {
 namespace {
 
 Reply messages(const Call& call) {
-  ParsedRequest parsed = parse_messages_request(Fields(parse_body(call.body)), call.options.media);
+  ParsedRequest parsed = parse_messages_request(Fields(call.parse_request()), call.options.media);
   call.address(parsed.request, Task::Generate);
   auto writer = make_message_writer(parsed.request, parsed.stream);
   return call.generate(std::move(parsed.request), std::move(writer));

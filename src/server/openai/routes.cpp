@@ -15,7 +15,7 @@ namespace tickwise::server::openai {
 namespace {
 
 Reply chat_completions(const Call& call) {
-  ParsedRequest parsed = parse_chat_request(Fields(parse_body(call.body)), call.options.media);
+  ParsedRequest parsed = parse_chat_request(Fields(call.parse_request()), call.options.media);
   Request& request = parsed.request;
   call.address(request, Task::Generate);
   auto writer = make_chat_writer({request.n, request.logprobs.has_value(), parsed.stream, parsed.include_usage},
@@ -24,14 +24,14 @@ Reply chat_completions(const Call& call) {
 }
 
 Reply responses(const Call& call) {
-  auto [request, shape] = parse_responses_request(Fields(parse_body(call.body)), call.options.media);
+  auto [request, shape] = parse_responses_request(Fields(call.parse_request()), call.options.media);
   call.address(request, Task::Generate);
   auto writer = make_responses_writer(std::move(shape), call.timeline->id(), request.model);
   return call.generate(std::move(request), std::move(writer));
 }
 
 Reply embeddings(const Call& call) {
-  auto [request, encoding] = parse_embedding_request(Fields(parse_body(call.body)), call.options.embed_token_ids);
+  auto [request, encoding] = parse_embedding_request(Fields(call.parse_request()), call.options.embed_token_ids);
   call.address(request, Task::Embed);
   return answer_with(call.engine->embed(std::move(request)), make_embedding_writer(encoding), call.timeline, call.wake);
 }
