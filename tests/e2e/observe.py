@@ -5,12 +5,15 @@ import functools
 import json
 import os
 import re
-import shutil
+import subprocess
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from harness import cache_folder, greedy, post_bytes, read_reply, wait_until
+from folders import debian_program
+from harness import PATIENCE, greedy, post_bytes, read_reply, read_until, wait_until
 
 COMPLETION = "/v1/completions"
 CHAT = "/v1/chat/completions"
@@ -79,11 +82,43 @@ class Scrape:
             assert least <= self(f"{name}_bucket", le=edge, **wanted) <= most, (name, edge)
 
 
-def debian_program(name):
-    unpacked = cache_folder() / "debian/prometheus/usr/bin" / name
-    program = unpacked if unpacked.exists() else shutil.which(name)
-    assert program, f"{name} is missing: run `scripts/packages.sh e2e`"
-    return program
+def exporting_to(port, **more):
+    delays = {"OTEL_BSP_SCHEDULE_DELAY": "20", "OTEL_METRIC_EXPORT_INTERVAL": "50"}
+    return {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"} | delays | more
+
+
+@contextmanager
+def collecting():
+    """An OTLP collector, whose `posts` are paths, headers and bodies."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.server.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts = []
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def attributes(item):
+    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in item.attributes}
+
+
+def promtool(*arguments, piped=None):
+    command = [debian_program("promtool"), *arguments]
+    done = subprocess.run(command, input=piped, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 @contextmanager
@@ -122,6 +157,17 @@ def _engine_state(server):
 
 def send(server, *arguments, **fields):
     return server.send(post_bytes(COMPLETION, greedy(*arguments, **fields)))
+
+
+def stalled_stream(server):
+    """A stream that cannot end before it is read: its events are far more than all the buffers on the way hold."""
+    connection = server.connect(receive_buffer=4096)
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2000, "n": 4, "ignore_eos": True}
+    connection.sendall(
+        post_bytes("/v1/chat/completions", body | {"stream": True, "logprobs": True, "top_logprobs": 20})
+    )
+    read_until(connection, b"data: ")
+    return connection
 
 
 def answer_of(connection):

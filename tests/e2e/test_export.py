@@ -5,46 +5,36 @@ import os
 import re
 import socket
 import subprocess
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import openai
 import pytest
 from harness import BINARY, MODELS, PATIENCE, TINY, greedy, neutral_environment, wait_until
-from observe import CHAT, COMPLETION, EMBEDDINGS, PARENT_SPAN, RERANK, TRACE_ID, TRACEPARENT, Scrape, covers, log_lines
+from observe import (
+    CHAT,
+    COMPLETION,
+    EMBEDDINGS,
+    PARENT_SPAN,
+    RERANK,
+    TRACE_ID,
+    TRACEPARENT,
+    Scrape,
+    attributes,
+    collecting,
+    covers,
+    exporting_to,
+    log_lines,
+)
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from pytest import approx
 
 
-def exporting_to(port, **more):
-    delays = {"OTEL_BSP_SCHEDULE_DELAY": "20", "OTEL_METRIC_EXPORT_INTERVAL": "50"}
-    return {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"} | delays | more
-
-
 @pytest.fixture
 def collector():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.server.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts = []
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+    with collecting() as server:
         yield server
-        server.shutdown()
-
-
-def attributes(item):
-    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in item.attributes}
 
 
 def test_a_collector_gets_spans_and_metrics_that_say_what_the_receipts_do(collector, serve):
@@ -165,7 +155,7 @@ def test_no_prompt_and_no_answer_is_in_any_telemetry(collector, serve, log_forma
         chat | {"priority": word},
         b'{"heron',
     ):
-        server.post(CHAT, body, {"traceparent": word, "X-Request-Id": word})
+        server.post(CHAT, body, {"traceparent": word, "X-Request-Id": f"{word} is no id"})
     server.post(f"/v1/audio/{word}", chat)
 
     paths = ["/requests", "/stats", "/stats/steps", "/stats/pools", "/trace", "/metrics/dispatch"]

@@ -8,20 +8,10 @@ from pathlib import Path
 
 import pytest
 from command import error_of
-from harness import PATIENCE, TINY, greedy, post_bytes, read_to_end, read_until, smollm, wait_until
+from harness import PATIENCE, TINY, greedy, read_to_end, smollm, wait_until
+from observe import stalled_stream
 
 PROMPT = [3 + i * 7 % 500 for i in range(1500)]
-
-
-def stalled_stream(server):
-    """A stream that cannot end before it is read: its events are far more than all the buffers on the way hold."""
-    connection = server.connect(receive_buffer=4096)
-    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2000, "n": 4, "ignore_eos": True}
-    connection.sendall(
-        post_bytes("/v1/chat/completions", body | {"stream": True, "logprobs": True, "top_logprobs": 20})
-    )
-    read_until(connection, b"data: ")
-    return connection
 
 
 def start_draining(server, number):

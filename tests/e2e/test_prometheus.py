@@ -12,19 +12,13 @@ from urllib.parse import urlencode
 
 import pytest
 import yaml
+from folders import debian_program
 from harness import PATIENCE, ROOT, TINY, RunningServer, greedy, token_ids, wait_until
-from observe import COMPLETION, MONOTONE, TRACE_ID, TRACEPARENT, Scrape, debian_program
+from observe import COMPLETION, MONOTONE, TRACE_ID, TRACEPARENT, Scrape, promtool
 
 DEPLOY = ROOT / "deploy"
 # The last asks for no format, and gets protobuf by its Accept header.
 JOBS = ("tickwise", "text", "protobuf")
-
-
-def promtool(*arguments, piped=None):
-    command = [debian_program("promtool"), *arguments]
-    done = subprocess.run(command, input=piped, capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 class Prometheus:
