@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tickwise/devices.h"
 #include "tickwise/options.h"
 #include "tickwise/request.h"
 #include "tickwise/result.h"
@@ -51,6 +52,9 @@ class Engine {
 
   // Checks, renders and tokenises the request on the calling thread, then queues it.
   std::unique_ptr<Generation> submit(Request request);
+  // Likewise, for the next of a batch that is read only once all of it is submitted. `previous` is this engine's.
+  // Echoes that overfill the queue by themselves are refused with InvalidArgument, since no retry would help.
+  std::unique_ptr<Generation> submit(Request request, const Generation& previous);
   // Likewise. A model whose Task is another refuses with InvalidArgument and the code "wrong_model_type".
   std::unique_ptr<Generation> embed(EmbeddingRequest request);
   std::unique_ptr<Generation> rerank(RerankRequest request);
@@ -66,8 +70,12 @@ class Engine {
   // Both take a configured model's name and wait until done. Unloading lets the model's requests finish first.
   void load(std::string_view model);
   void unload(std::string_view model);
+  // Forgets every cached page that no running request holds, and every snapshot, on disk too. Waits for a step's end.
+  void clear_cache();
 
   EngineInfo info() const;
+  // The back end that its loaded models use, and each device's memory now. Never waits for a step.
+  Backends backends() const;
   // Never waits for a step.
   EngineStats stats() const;
 
