@@ -10,7 +10,7 @@ add_compile_options(-fno-semantic-interposition)
 
 # A multiply-add that the compiler fuses in one instantiation and not in another changes a result's bits.
 add_compile_options(-ffp-contract=off)
-add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra $<$<NOT:$<BOOL:${TICKWISE_ALLOW_WARNINGS}>>:-Werror> -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these inside its own std::string, std::optional and intrinsics headers.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
