@@ -13,6 +13,9 @@ namespace tickwise {
 
 enum class FinishReason { Stop, Length, Cancelled, Error, ToolCalls };
 
+// "stop", "length", "cancelled", "error" or "tool_calls".
+std::string_view name_of(FinishReason reason);
+
 // Taken from the raw logits, before bias, penalties and temperature.
 struct Logprob {
   Token token = 0;

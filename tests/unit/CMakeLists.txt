@@ -43,6 +43,7 @@ target_link_libraries(tickwise_fake_gpu PUBLIC tickwise_backends_reference tickw
 tickwise_test(runtime runtime fake_gpu)
 tickwise_test(engine engine fake_gpu)
 tickwise_test(server server client fake_gpu)
+tickwise_test(library library backends_no_gpu)
 
 if(TICKWISE_GPU_TESTS)
   tickwise_test(ggml engine backends_ggml)
