@@ -2,13 +2,14 @@ MODEL ?=
 ARGS ?=
 GPU ?=
 export GPU
+PREFIX ?= /usr/local
 SECONDS_EACH ?= 60
 
 PYTHON := .venv/bin/python
 # One word for the shell, even with spaces in it. Not every shell expands the ~ in MODEL=~/file.
 MODEL_WORD = $(if $(MODEL),'$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(MODEL)))')
 
-.PHONY: help run fleet router build test test-arm test-data lint format sanitize soak check-lm-eval check-aiperf check-plan gpu-check bench fuzz oracle deb packages clean venv
+.PHONY: help run fleet router build install wheel test test-arm test-data lint format sanitize soak check-lm-eval check-aiperf check-plan gpu-check bench fuzz oracle deb packages clean venv
 # The goals share apt's lock and the build folder. Each is parallel within itself.
 .NOTPARALLEL:
 
@@ -26,12 +27,22 @@ build: ## Build build/tickwise; GPU=vulkan or GPU=cuda adds that kind of device
 	@scripts/packages.sh build $(GPU)
 	@scripts/build.sh release tickwise
 
-test: ## Run the unit tests, the end-to-end tests and 30 seconds of soak
-	@scripts/packages.sh build unit python e2e vulkan software-gpu
+install: build ## Install the command, the library and its headers under PREFIX (default /usr/local)
+	@scripts/build.sh release tickwise tickwise_shared
+	cmake --install build --strip --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+wheel: venv ## Build the Python wheel into dist; takes GPU
+	@scripts/packages.sh build wheel $(GPU)
+	@scripts/wheel.sh
+
+test: ## Run the unit tests, the end-to-end tests, those of the wheel and an install, and 30 seconds of soak
+	@scripts/packages.sh build unit python e2e wheel vulkan software-gpu
 	@$(MAKE) --no-print-directory test-data router
 	@GPU= GPU_TESTS=ON scripts/build.sh release all
 	ctest --test-dir build --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest
+	@GPU= scripts/wheel.sh
+	$(PYTHON) -m pytest tests/library
 
 test-data: venv ## Download the model, vocabularies and templates that the tests read
 	@HF_HUB_DISABLE_TELEMETRY=1 $(PYTHON) scripts/fetch_test_data.py
@@ -89,8 +100,8 @@ packages: deb wheel test-data ## Build the wheel and the .deb, and check the .de
 	@scripts/packages.sh deb-checks
 	$(PYTHON) -m pytest tests/packages/check_deb.py tests/library/check_git_url.py
 
-clean: ## Remove the build folder and the virtual environment
-	rm -rf build .venv
+clean: ## Remove the build folders, dist and the virtual environment
+	rm -rf build build-wheel dist .venv
 
 router:
 	@scripts/packages.sh python
