@@ -9,10 +9,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 import llama_cpp_source
 from folders import CACHE
+from pip_download import download
 from xgrammar_library import default_jobs
 
 # Back ends are modules that load at run time, so a missing driver is an error that can be reported.
@@ -47,6 +50,8 @@ KIND_OPTIONS = {
 HEADERS_VERSION = 309
 HEADERS_PACKAGE = "pool/main/v/vulkan-loader/libvulkan-dev_1.4.309.0-1_amd64.deb"
 HEADERS_SHA256 = "8d329d465e16168afff58b1bd0dd6db46aac2cc3f56054a481b25a04e90b345a"
+# A toolkit that was installed in parts may lack nvml.h, which NVIDIA also publishes by itself.
+NVML = "nvidia-nvml-dev==13.0.87 --hash=sha256:082871368275cf6620fc900f55d8eaf2563b263a38a00a5168e9650bce963ba1"
 
 
 def output_of(*command: str) -> str:
@@ -65,14 +70,23 @@ def vulkan_headers(scratch: Path) -> Path:
         return system
     package = scratch / "headers.deb"
     for mirror in sorted(set(output_of("apt-get", "indextargets", "--format=$(REPO_URI)", "Label: Debian").split())):
-        download = ["download-file", mirror + HEADERS_PACKAGE, str(package), f"SHA256:{HEADERS_SHA256}"]
-        if subprocess.run(["/usr/lib/apt/apt-helper", "-qq", *download], stdout=2, check=False).returncode == 0:
+        arguments = ["download-file", mirror + HEADERS_PACKAGE, str(package), f"SHA256:{HEADERS_SHA256}"]
+        if subprocess.run(["/usr/lib/apt/apt-helper", "-qq", *arguments], stdout=2, check=False).returncode == 0:
             subprocess.run(["dpkg-deb", "--extract", package, scratch / "headers"], check=True)
             return scratch / "headers/usr/include"
     sys.exit(
         f"ggml needs Vulkan's headers of version 1.4.{HEADERS_VERSION} or later. "
         "Set VULKAN_SDK to a folder that has them under include, or on Debian run `apt-get update`."
     )
+
+
+def supply_nvml_header(include: Path) -> None:
+    if output_of("nvcc", "--preprocess", "--x=cu", "--pre-include=nvml.h", os.devnull):
+        return
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        package = download(NVML, Path(scratch), "--platform=manylinux2014_x86_64")
+        with zipfile.ZipFile(package) as wheel:
+            (include / "nvml.h").write_bytes(wheel.read("nvidia/cu13/include/nvml.h"))
 
 
 def options_of(kind: str) -> dict[str, str]:
@@ -96,6 +110,8 @@ def build(kind: str, options: dict[str, str], destination: Path) -> None:
     (scratch / "CMakeLists.txt").write_text(project)
     if kind == "vulkan":
         options = options | {"Vulkan_INCLUDE_DIR": str(vulkan_headers(scratch))}
+    else:
+        supply_nvml_header(scratch / "ggml/include")
     definitions = [f"-D{name}={value}" for name, value in options.items()]
     folder, result = str(scratch / "build"), str(scratch / "result")
     for arguments in (
