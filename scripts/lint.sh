@@ -3,9 +3,9 @@
 source "$(dirname "$0")/common.sh"
 shopt -s nullglob globstar
 
-cpp=({include,src,tests,bench}/**/*.{h,cpp})
+cpp=({include,src,tests,bench,python,examples}/**/*.{h,c,cpp})
 javascript=(src/**/*.js)
-typed_python=({scripts,bench,tests/oracle}/**/*.py tests/e2e/{soak,check_}*.py)
+typed_python=({scripts,bench,tests/oracle}/**/*.py tests/e2e/{soak,check_}*.py python/tickwise examples/*.py)
 
 if [[ ${1:-} == --format ]]; then
   clang-format -i "${cpp[@]}" "${javascript[@]}"
@@ -22,7 +22,7 @@ check clang-format clang-format --dry-run --Werror "${cpp[@]}" "${javascript[@]}
 check "ruff check" .venv/bin/ruff check --quiet
 check "ruff format" .venv/bin/ruff format --quiet --check
 check mypy .venv/bin/mypy "${typed_python[@]}"
-check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR .ci/run {scripts,bench,tests}/**/*.sh
+check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR .ci/run {scripts,bench,tests}/**/*.sh deploy/debian/prerm
 check hadolint .venv/bin/hadolint Dockerfile
 check includes .venv/bin/python scripts/check_includes.py
 GPU_TESTS=ON scripts/build.sh release
