@@ -19,6 +19,7 @@ import openai
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TICKWISE_BINARY", ROOT / "build/tickwise")).resolve()
+GPU_BINARY = ROOT / "build/tickwise-gpu"
 MODELS = ROOT / "tests/fixtures/models"
 TINY = MODELS / "tiny-llama"
 PATIENCE = 180  # Seconds. Only a failing test waits this long.
@@ -115,7 +116,7 @@ def post_bytes(path: str, body: Any, headers: str = "") -> bytes:
 class RunningServer:
     """`tickwise serve ARGUMENTS` on a free loopback port. `key` and `tls` apply to the calls made through it."""
 
-    def __init__(self, *arguments: object, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, *arguments: object, env: Mapping[str, str] | None = None, binary: Path = BINARY) -> None:
         self.key: str | None = None
         self.tls: ssl.SSLContext | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="tickwise-")
@@ -124,7 +125,7 @@ class RunningServer:
         inherited = neutral_environment() | {"XDG_STATE_HOME": str(self.state_home)}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve", *map(str, arguments), "--port", "0"],
+                [binary, "serve", *map(str, arguments), "--port", "0"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

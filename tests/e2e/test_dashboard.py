@@ -1,13 +1,12 @@
 """Drives the dashboard in Debian's Chromium."""
 
 import re
-import shutil
 import socket
 
 import pytest
 from command import started
-from harness import MODELS, PATIENCE, ROOT, TINY, smollm, token_ids, wait_until
-from playwright.sync_api import expect, sync_playwright
+from harness import MODELS, ROOT, TINY, smollm, token_ids, wait_until
+from playwright.sync_api import expect
 
 MARKUP = '<img src="x" onerror="alert(1)"><b>bold</b>'
 KEYS = """
@@ -20,30 +19,6 @@ admin = true
 name = "guest"
 key = "guest-secret"
 """
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium")
-    assert path, "chromium is missing: run `scripts/packages.sh e2e`"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"], timeout=PATIENCE * 1000)
-
-
-@pytest.fixture
-def page(browser, serve):  # With `serve`, so that the page closes before the servers stop.
-    """Any error fails the test, except those that it names in `page.provoked`: Chromium logs each refused request."""
-    errors = []
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        page = context.new_page()
-        page.provoked = []
-        page.on("console", lambda message: message.type in ("error", "warning") and errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        yield page
-    assert [error for error in errors if not any(part in error for part in page.provoked)] == []
 
 
 @pytest.fixture
