@@ -30,7 +30,8 @@ std::vector<Argument> positionals_of(Command command) {
     case kEmbed:
       return {source(Optional), {"FILE", Type::Path, "", "The texts. Without it, or as -, standard input"}};
     case kBatch:
-      return {{"FILE", Type::Path, "", "A request on each line, in OpenAI's batch format", "", 0, One}};
+      return {{"FILE", Type::Path, "", "A request on each line, in OpenAI's batch format. As -, standard input", "", 0,
+               One}};
     default:
       return {source(Any)};
   }

@@ -28,20 +28,31 @@ bool wait_for_input(int descriptor, bool may_wait) {
   return ::poll(&input, 1, may_wait ? -1 : 0) != 0;
 }
 
+bool names_standard_input(const std::string& path) {
+  return path.empty() || path == "-";
+}
+
+int open_lines(const std::string& path) {
+  const int descriptor = names_standard_input(path) ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) refuse_file(path);
+  return descriptor;
+}
+
 }  // namespace
 
-LineReader::LineReader(const std::string& path) : name_("standard input"), buffer_(std::size_t{64} << 10, '\0') {
-  if (!path.empty() && path != "-") {
-    name_ = path;
-    descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-    if (descriptor_ < 0) refuse_file(name_);
-  }
+LineReader::LineReader(const std::string& path)
+    : LineReader(open_lines(path), names_standard_input(path) ? "standard input" : path) {
+  owns_descriptor_ = !names_standard_input(path);
+}
+
+LineReader::LineReader(int descriptor, std::string name)
+    : name_(std::move(name)), descriptor_(descriptor), buffer_(std::size_t{64} << 10, '\0') {
   struct stat status {};
   if (::fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode)) size_ = status.st_size;
 }
 
 LineReader::~LineReader() {
-  if (descriptor_ != STDIN_FILENO) ::close(descriptor_);
+  if (owns_descriptor_) ::close(descriptor_);
 }
 
 std::optional<LineReader::Line> LineReader::next(bool may_wait) {

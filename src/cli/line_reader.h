@@ -22,6 +22,8 @@ class LineReader {
 
   // An empty path or "-" is standard input. Every error names the file.
   explicit LineReader(const std::string& path);
+  // Reads a descriptor that stays the caller's.
+  LineReader(int descriptor, std::string name);
   ~LineReader();
   LineReader(const LineReader&) = delete;
   LineReader& operator=(const LineReader&) = delete;
@@ -37,7 +39,8 @@ class LineReader {
   Line take_line();
 
   std::string name_;
-  int descriptor_ = 0;
+  int descriptor_;
+  bool owns_descriptor_ = false;
   std::uint64_t size_ = 0;  // 0 for a pipe.
   std::uint64_t bytes_read_ = 0;
   std::string buffer_;

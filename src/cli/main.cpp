@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <malloc.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -14,6 +16,13 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
+
+// A file or socket would otherwise get the number of a closed one, and with it all that is printed. Writes still fail.
+void occupy_closed_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+}
 
 int run_program(int count, const char* const* arguments) {
   int failure = kBadUsage;
@@ -40,5 +49,6 @@ int main(int argc, char** argv) {
   // Left alone, glibc raises this up to 32 MiB, and each thread's heap then keeps what a large request once needed.
   ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
 #endif
+  tickwise::cli::occupy_closed_standard_streams();
   return tickwise::cli::run_program(argc, argv);
 }

@@ -307,7 +307,7 @@ def test_an_input_that_changes_stops_the_run(batch):
 
 def test_requests_share_steps(batch):
     batch.write(*(request(str(i), greedy("a", 200)) for i in range(16)))
-    batch.run()
+    batch.run(*SMALL, "--speculate", "off")
     assert any(result["response"]["body"]["stats"]["shared_ms"]["others_decode"] for result in batch.results())
 
 
@@ -327,8 +327,63 @@ def test_the_input_is_not_held_in_memory(batch):
     assert int(re.search(r"RssAnon:\s+(\d+) kB", status)[1]) < 50_000
 
 
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_a_pipe_is_answered_and_resumed(batch, tmp_path, name):
+    lines = [request(str(i), greedy("a", 1, user="u" * 50_000)).encode() + b"\n" for i in range(4)]
+    arguments = ["batch", name, "-o", batch.output, *SMALL]
+    assert tickwise(*arguments, piped=b"".join(lines[:3]), env={"TMPDIR": tmp_path}).returncode == 0
+    assert "3 of 4 lines are done" in tickwise(*arguments, piped=b"".join(lines), env={"TMPDIR": tmp_path}).stderr
+    assert sorted(batch.texts()) == ["0", "1", "2", "3"] and os.listdir(tmp_path) == ["out.jsonl"]
+    assert "(TMPDIR): No such file" in error_of(*arguments, piped=lines[0], env={"TMPDIR": tmp_path / "none"})
+
+
+def test_messages_never_land_inside_a_result(batch):
+    batch.write(request("a"), "bad", request("b"))
+
+    def run(output, **streams):
+        with started("batch", batch.input, "-o", output, *SMALL, **streams) as process:
+            assert process.wait(PATIENCE) == 1
+
+    run(batch.output, preexec_fn=lambda: (os.close(1), os.close(2)))
+    assert len(batch.results()) == 3
+
+    with batch.output.open("wb") as both:
+        run("/dev/stdout", stdout=both, stderr=both)
+    printed = [json.loads(line) for line in batch.output.read_text().split("\n") if "batch_req_" in line]
+    assert {result["custom_id"] for result in printed} == {"a", None, "b"}
+
+    with batch.output.open("wb") as log:
+        run(batch.output, stderr=log)
+    assert re.fullmatch("tickwise: .*standard error goes there too.*\n", batch.output.read_text())
+
+
+def test_an_output_of_the_first_release_resumes_and_a_later_format_is_left_alone(batch):
+    batch.write(request("é", {"prompt": "a\n", "extra": [0.7, 100, None]}, "/tokenize"))
+    recorded = (
+        '{"id":"batch_req_tw1_3598147fde843d977ac1ce2cb1efb9c05c47c802ef3f141b","custom_id":"é",'
+        '"response":{"status_code":200,"request_id":"req_7ac1ce2cb1efb9c0","body":{"tokens":[67,201],"count":2}},"error":null}\n'
+    )
+    batch.output.write_text(recorded)
+    assert "1 of 1 lines are done" in batch.run()
+    batch.output.write_text(recorded.replace("_tw1_", "_tw2_"))
+    assert "line 1 is in a format that this version" in batch.refusal()
+
+
+def test_failures_are_removed_through_a_link_or_not_at_all(batch):
+    target = batch.output.with_name("x" * 255)  # No room for the copy's suffix, which stops even root.
+    batch.output.symlink_to(target)
+    batch.write(request("a"), "bad")
+    batch.run(status=1)
+    batch.write(request("a"), request("b"))
+    assert "a copy must be made in its folder" in batch.refusal()
+    batch.output.unlink()
+    batch.output.symlink_to(target.rename(target.with_name("short")))
+    batch.run()
+    assert batch.output.is_symlink() and len(batch.results()) == len(batch.texts()) == 2
+
+
 def test_without_an_output_the_results_are_printed(finished):
     printed = tickwise("batch", finished.input, *SMALL).stdout.split("\n")[:-1]
     assert {result["custom_id"]: text_of(result) for result in map(json.loads, printed)} == finished.texts()
-    assert "regular file" in error_of("batch", "/dev/stdin", *SMALL)
+    assert "must be a file or a pipe" in error_of("batch", finished.input.parent, *SMALL)
     assert "--model names a model" in error_of("batch", TINY, finished.input)

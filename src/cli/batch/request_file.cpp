@@ -1,9 +1,12 @@
 #include "cli/batch/request_file.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -39,23 +42,50 @@ void require_route(std::string_view method, std::string_view url) {
               fmt::format("{} is not one of {}", quote(url), fmt::join(LocalServer::urls(), ", ")));
 }
 
+[[noreturn]] void refuse_with_errno(const std::string& subject) {
+  refuse("{}: {}", subject, std::generic_category().message(errno));
+}
+
 auto version_of(const struct stat& status) {
   return std::tuple(status.st_dev, status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
 }  // namespace
 
-RequestFile::RequestFile(std::string path, std::uint64_t max_body_bytes)
-    : path_(std::move(path)), max_body_bytes_(max_body_bytes) {
-  if (path_ != "-" && ::stat(path_.c_str(), &status_) != 0) {
-    refuse("{}: {}", path_, std::generic_category().message(errno));
+RequestFile::RequestFile(const std::string& path, std::uint64_t max_body_bytes)
+    : path_(path == "-" ? "standard input" : path), max_body_bytes_(max_body_bytes) {
+  Descriptor source(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  if (source.get() < 0 || ::fstat(source.get(), &status_) != 0) refuse_with_errno(path_);
+  if (!S_ISREG(status_.st_mode) && !S_ISFIFO(status_.st_mode) && !S_ISSOCK(status_.st_mode)) {
+    refuse("{}: the input must be a file or a pipe", path_);
   }
-  if (!S_ISREG(status_.st_mode)) refuse("{}: the input must be a regular file, because it is read twice", path_);
+  is_copy_ = path == "-" || !S_ISREG(status_.st_mode);
+  if (is_copy_) {
+    copy_from(source);
+  } else {
+    file_ = std::move(source);
+  }
   rewind();
 }
 
+void RequestFile::copy_from(const Descriptor& source) {
+  const char* variable = std::getenv("TMPDIR");
+  const std::string folder = variable != nullptr && *variable != '\0' ? variable : "/tmp";
+  const std::string copying = fmt::format("{}: copying it to {} (TMPDIR)", path_, folder);
+  std::string name = folder + "/tickwise-batch-XXXXXX";
+  file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+  if (file_.get() < 0) refuse_with_errno(copying);
+  ::unlink(name.c_str());
+  std::string buffer(std::size_t{64} << 10, '\0');
+  while (const ssize_t count = source.read(buffer.data(), buffer.size())) {
+    if (count < 0) refuse_with_errno(path_);
+    if (!file_.write_all(std::string_view(buffer).substr(0, count))) refuse_with_errno(copying);
+  }
+}
+
 void RequestFile::rewind() {
-  lines_.emplace(path_);
+  if (::lseek(file_.get(), 0, SEEK_SET) != 0) refuse_with_errno(path_);
+  lines_.emplace(file_.get(), path_);
   line_of_id_.clear();
 }
 
@@ -113,7 +143,7 @@ void RequestFile::claim_id(std::string_view custom_id, BatchLine& line) {
 
 void RequestFile::require_unchanged() const {
   struct stat now {};
-  if (::stat(path_.c_str(), &now) == 0 && version_of(now) == version_of(status_)) return;
+  if (is_copy_ || (::stat(path_.c_str(), &now) == 0 && version_of(now) == version_of(status_))) return;
   refuse("{}: it changed while the batch ran; run the command again to resume", path_);
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/batch/descriptor.h"
 #include "cli/batch/digest.h"
 #include "cli/line_reader.h"
 #include "tickwise/error.h"
@@ -27,7 +28,8 @@ struct BatchLine {
 // Reads OpenAI's batch format. A bad line is a BatchLine too.
 class RequestFile {
  public:
-  RequestFile(std::string path, std::uint64_t max_body_bytes);
+  // "-" is standard input. That and any pipe is first copied to a temporary file, so that it can be read again.
+  RequestFile(const std::string& path, std::uint64_t max_body_bytes);
 
   // Nothing at the end. Throws once the file is not what it was when this was made.
   std::optional<BatchLine> next();
@@ -36,6 +38,7 @@ class RequestFile {
   const struct stat& status() const { return status_; }
 
  private:
+  void copy_from(const Descriptor& source);
   void read_request(const LineReader::Line& text, BatchLine& line);
   void claim_id(std::string_view custom_id, BatchLine& line);
   void require_unchanged() const;
@@ -43,6 +46,8 @@ class RequestFile {
   std::string path_;
   std::uint64_t max_body_bytes_;
   struct stat status_ {};
+  Descriptor file_;
+  bool is_copy_ = false;
   std::optional<LineReader> lines_;
   DigestMap<std::int64_t> line_of_id_;
 };

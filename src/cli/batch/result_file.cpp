@@ -21,6 +21,7 @@ namespace {
 
 // Then come 32 hexadecimal digits of the key, 8 of the models and 8 of the checksum. 1 is the format's version.
 constexpr std::string_view kLineStart = R"({"id":"batch_req_tw1_)";
+constexpr std::string_view kStartOfAnyVersion = kLineStart.substr(0, kLineStart.size() - 2);
 constexpr std::size_t kIdEnd = kLineStart.size() + 48;
 constexpr std::string_view kOtherOutput = "name another output with -o";
 
@@ -57,29 +58,15 @@ bool is_same_file(const struct stat& one, const struct stat& other) {
   return one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
-// Sets errno when it fails.
-bool write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-  return true;
+// Opened anew, a file that the shell has redirected it to would have two offsets, and writes would overlap.
+bool names_standard_output(std::string_view path) {
+  return path.empty() || path == "-" || path == "/dev/stdout" || path == "/dev/fd/1" || path == "/proc/self/fd/1";
 }
 
 }  // namespace
 
-ResultFile::Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
-ResultFile::Descriptor& ResultFile::Descriptor::operator=(Descriptor&& other) noexcept {
-  std::swap(number_, other.number_);
-  return *this;
-}
-
 ResultFile::ResultFile(const std::string& path, const struct stat& input, std::string_view models, bool retry_failed)
-    : is_standard_output_(path.empty() || path == "-"),
+    : is_standard_output_(names_standard_output(path)),
       path_(is_standard_output_ ? "standard output" : path),
       models_(static_cast<std::uint32_t>(digest_of(models).low)) {
   open_and_lock(input);
@@ -95,9 +82,13 @@ void ResultFile::open_and_lock(const struct stat& input) {
     file_ = Descriptor(is_standard_output_ ? ::dup(STDOUT_FILENO)
                                            : ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (file_.get() < 0 || ::fstat(file_.get(), &opened) != 0) fail_with(errno);
-    if (is_same_file(opened, input)) refuse("{}: this is the input; {}", path_, kOtherOutput);
+    if (S_ISREG(opened.st_mode) && is_same_file(opened, input))
+      refuse("{}: this is the input; {}", path_, kOtherOutput);
     if (S_ISBLK(opened.st_mode)) refuse("{}: this is a disk; {}", path_, kOtherOutput);
     if (is_standard_output_ || !S_ISREG(opened.st_mode)) return;
+    if (struct stat log{}; ::fstat(STDERR_FILENO, &log) == 0 && is_same_file(opened, log)) {
+      refuse("{}: standard error goes there too, and would spoil the results; {}", path_, kOtherOutput);
+    }
     if (::flock(file_.get(), LOCK_EX | LOCK_NB) != 0) {
       if (errno == EWOULDBLOCK) refuse("{}: another `tickwise batch` is writing to it", path_);
       fail_with(errno);
@@ -131,6 +122,10 @@ std::uint64_t ResultFile::each_line(const Visit& visit) const {
 
 void ResultFile::index(std::string_view text, std::int64_t number, bool retry_failed) {
   const std::optional<Stamp> stamp = stamp_of(text);
+  if (text.starts_with(kStartOfAnyVersion) && !text.starts_with(kLineStart)) {
+    refuse("{}: line {} is in a format that this version of Tickwise does not know; use a newer one, or {}", path_,
+           number, kOtherOutput);
+  }
   if (!stamp) {
     refuse("{}: line {} is not a result as `tickwise batch` wrote it, so the file is left as it is; {}", path_, number,
            kOtherOutput);
@@ -178,12 +173,15 @@ void ResultFile::rewrite() {
   const std::string target = std::filesystem::canonical(path_);
   std::string partial = target + ".partial-XXXXXX";
   Descriptor copy(::mkostemp(partial.data(), O_APPEND | O_CLOEXEC));
-  if (copy.get() < 0) fail_with(errno);
+  if (copy.get() < 0) {
+    fail(Status::Unknown, "{}: to remove failures from it, a copy must be made in its folder: {}", path_,
+         std::generic_category().message(errno));
+  }
   size_ = 0;
   try {
     each_line([&](std::string_view text, std::int64_t) {
       if (!entries_.at(stamp_of(text).value().key).kept) return;
-      if (!write_all(copy.get(), text) || !write_all(copy.get(), "\n")) fail_with(errno);
+      if (!copy.write_all(text) || !copy.write_all("\n")) fail_with(errno);
       size_ += text.size() + 1;
     });
     struct stat old {};
@@ -218,7 +216,7 @@ void ResultFile::append(const BatchLine& line, std::string_view members) {
   std::string text = fmt::format(R"(","custom_id":{},{}}})", server::string_or_null(line.custom_id), members);
   std::erase(text, '\n');  // In JSON it can only stand between values.
   text.insert(0, Stamp{line.key, models_}.head_for(text)).push_back('\n');
-  if (write_all(file_.get(), text)) {
+  if (file_.write_all(text)) {
     size_ += text.size();
     return;
   }

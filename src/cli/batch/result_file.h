@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "cli/batch/descriptor.h"
 #include "cli/batch/digest.h"
 #include "cli/batch/request_file.h"
 #include "server/http/message.h"
@@ -19,8 +20,8 @@ class ResultFile {
  public:
   enum class Earlier { Nothing, Answered, Failed };
 
-  // Locks the file and reads it, and refuses one that holds anything but results. An empty path or "-" is standard
-  // output, which like a pipe has no earlier results. `models` is any text that changes with the models.
+  // Locks the file and reads it, and refuses one that holds anything but results. An empty path, "-" or /dev/stdout is
+  // standard output, which like a pipe has no earlier results. `models` is any text that changes with the models.
   ResultFile(const std::string& path, const struct stat& input, std::string_view models, bool retry_failed);
 
   // Call it for each line of the input, and then settle(). Later it only tells what the file has kept.
@@ -34,23 +35,9 @@ class ResultFile {
   // Waits for the disk.
   void finish();
 
-  bool can_resume() const { return can_resume_; }
   bool is_standard_output() const { return is_standard_output_; }
 
  private:
-  class Descriptor {
-   public:
-    explicit Descriptor(int number = -1) : number_(number) {}
-    ~Descriptor();
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    Descriptor& operator=(Descriptor&& other) noexcept;
-    int get() const { return number_; }
-
-   private:
-    int number_;
-  };
-
   struct Entry {
     std::int64_t line = 0;
     bool answered = false;
