@@ -24,7 +24,7 @@ std::int64_t longest_context(const client::Lengths& lengths) {
 
 void check_plan_flags(const EngineOptions& engine, const planning::Question& question) {
   if (question.rate == 0) refuse("--rate must give the requests a second to plan for");
-  if (engine.models.size() != 1) refuse("plan takes one model at a time");
+  if (engine.models.size() != 1) refuse("plan takes one model at a time; name it as MODEL");
   if (engine.max_queue == 0) refuse("--max-queue 0 would refuse every request");
   if (question.acceptance > 0 && engine.speculate == Speculation::Off) refuse("--acceptance needs --speculate auto");
 }
@@ -57,11 +57,16 @@ EngineOptions engine_to_measure(EngineOptions engine, planning::Report& report) 
   return engine;
 }
 
+// A median, because the first text pays for what only happens once.
 double seconds_to_tokenize_one(const Engine& engine, const client::Load& load) {
-  const Text text{engine.detokenize(load.target.model, client::fresh_tokens(load, 1000))};
-  const Clock::time_point began = Clock::now();
-  const std::size_t tokens = engine.tokenize(load.target.model, text).size();
-  return seconds_since(began) / static_cast<double>(std::max<std::size_t>(1, tokens));
+  std::vector<double> samples(5);
+  for (double& sample : samples) {
+    const Text text{engine.detokenize(load.target.model, client::fresh_tokens(load, 1000))};
+    const Clock::time_point began = Clock::now();
+    const std::size_t tokens = engine.tokenize(load.target.model, text).size();
+    sample = seconds_since(began) / static_cast<double>(std::max<std::size_t>(1, tokens));
+  }
+  return client::median_of(samples);
 }
 
 std::string devices_in_words(const ModelInfo& model, const EngineInfo& info) {
@@ -113,6 +118,10 @@ int plan(const Options& options) {
                                        report.evidence.deepest_context));
   }
   report.capacity = planning::find_capacity(machine, options.plan);
+  if (report.capacity.has_too_few_requests && report.capacity.limit == planning::Limit::Throughput) {
+    report.notes.emplace_back(
+        "Too few requests were simulated to fill the machine; it may carry more. Raise --requests");
+  }
   print(options.json ? planning::as_json(report) : planning::as_text(report));
   return report.capacity.fewest ? 0 : kNoNumberWouldDo;
 }

@@ -1,5 +1,7 @@
 #include "planning/calibration.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <future>
@@ -24,10 +26,18 @@ constexpr double kLongestPromptShare = 5;
 constexpr int kWarmUpTokens = 512;
 constexpr int kShortAnswer = 16;
 constexpr int kCrowd = 16;
-constexpr int kMostAtOnce = 256;  // Each is a thread, and two sockets.
 constexpr int kStageRequests = 1000;
 constexpr int kRoughRequests = 100;
 constexpr double kAtOnce = 1e9;  // Requests a second.
+
+// Each request under way is a thread, two sockets and the two descriptors that wake libcurl.
+int most_requests_at_once() {
+  constexpr rlim_t kMost = 256;
+  constexpr rlim_t kDescriptorsEach = 5;  // The fifth is for all else.
+  rlimit limit{.rlim_cur = kMost * kDescriptorsEach};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / kDescriptorsEach, 1, kMost));
+}
 
 class Sender {
  public:
@@ -128,9 +138,9 @@ Machine calibrate(Machine machine, const client::Load& server, StepLog& log, con
   sender.send({{.prompt_tokens = lengths.prompt.most, .answer_tokens = std::min(kShortAnswer, lengths.answer.most)}}, 1,
               kLongestPromptShare * seconds);
   sender.send(requests_at(kAtOnce), 1, kAloneShare * seconds);
-  sender.send(requests_at(kAtOnce), kCrowd, kCrowdShare * seconds);
+  sender.send(requests_at(kAtOnce), std::min(kCrowd, most_requests_at_once()), kCrowdShare * seconds);
   refit();
-  sender.send(requests_at(likely_rate(machine, question)), kMostAtOnce, kLikelyLoadShare * seconds);
+  sender.send(requests_at(likely_rate(machine, question)), most_requests_at_once(), kLikelyLoadShare * seconds);
   refit();
   return machine;
 }

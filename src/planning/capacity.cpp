@@ -32,7 +32,7 @@ class Search {
       : machine_(machine), question_(question), count_(simulated_requests(question)) {}
 
   Capacity run() {
-    capacity_.saturation_rate = saturation_rate();
+    saturate();
     capacity_.alone = alone();
     if (question_.machines) capacity_.asked = with_machines(*question_.machines);
     if (capacity_.alone.missed) {
@@ -53,12 +53,15 @@ class Search {
     return simulate(machine, requests, {question_.acceptance, question_.seed});
   }
 
-  double saturation_rate() const {
+  void saturate() {
     Machine patient = machine_;
     patient.max_queue = std::numeric_limits<int>::max();
     std::vector<client::TimedRequest> requests = requests_at(1);
     for (client::TimedRequest& request : requests) request.at = 0;
-    return count_ / outcome_of(patient, requests).seconds;
+    const Outcome outcome = outcome_of(patient, requests);
+    // HTTP and tokenising delay each answer, but do not hold up the next.
+    capacity_.saturation_rate = count_ / outcome.busy_seconds;
+    capacity_.has_too_few_requests = 2 * outcome.largest_batch > count_ && count_ < kMostRequests;
   }
 
   double highest_rate() const { return kMostOfSaturation * capacity_.saturation_rate; }

@@ -20,7 +20,9 @@ struct Prediction {
 
 struct Capacity {
   double saturation_rate = 0;  // Requests a second that one machine answers when they all wait for it.
-  Prediction alone;            // No request meets another, which is the best that any number of machines can do.
+  // Then most of the simulated requests ran together, so more of them might have made larger, cheaper batches.
+  bool has_too_few_requests = false;
+  Prediction alone;  // No request meets another, which is the best that any number of machines can do.
   // What keeps one machine from carrying more, or else what no number of machines can meet.
   Limit limit = Limit::Throughput;
   // These three are unset where no number of machines would do.

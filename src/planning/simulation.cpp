@@ -180,6 +180,7 @@ class Simulation {
   void count_step(const StepShape& shape, double seconds) {
     outcome_.busy_seconds += seconds;
     if (shape.tokens == 0) return;
+    outcome_.largest_batch = std::max(outcome_.largest_batch, shape.segments);
     const int most_tokens = static_cast<int>(std::bit_ceil(static_cast<unsigned>(shape.tokens)));
     StepTotals& totals = outcome_.steps[{has_prompt(shape), most_tokens}];
     ++totals.steps;

@@ -37,6 +37,7 @@ struct Outcome {
   int answered = 0;
   int refused = 0;  // For a full queue.
   int preemptions = 0;
+  int largest_batch = 0;  // In requests.
   std::int64_t output_tokens = 0;
   std::int64_t cached_tokens = 0;
   Spread first_token;

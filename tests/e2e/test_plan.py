@@ -1,9 +1,11 @@
 import json
 import re
+import resource
+import subprocess
 
 import pytest
-from command import error_of, output_of, tickwise
-from harness import TINY
+from command import error_of, output_of, started, tickwise
+from harness import PATIENCE, TINY
 
 QUICK = ["--measure-seconds", 0.1, "--requests", 10, "--prompt-tokens", "8-40", "--answer-tokens", 4, "--threads", 1]
 LAX = ["--p95-first-token-ms", 1e7, "--p95-token-gap-ms", 1e7]
@@ -27,6 +29,16 @@ def test_the_answer_is_a_sentence_and_a_table_and_the_cache_folder_is_left_alone
     assert "8 to 40 tokens in after 1024 shared, 4 out" in text and "\n1 machine like this one.\n" in text
     assert re.search(r"^ +1 .* met$", text, re.MULTILINE)
     assert "--cache-dir was left alone" in text and not list(tmp_path.iterdir())
+
+
+def test_a_crowd_fits_few_file_descriptors_and_too_few_requests_are_noted():
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+    crowd = ["--rate", 1e6, "--machines", 1, "--answer-tokens", 2000, "--requests", 1, "--measure-seconds", 0.5]
+    with started("plan", TINY, *QUICK, *LAX, *crowd, stdout=subprocess.PIPE, preexec_fn=limit_descriptors) as process:
+        assert b"Raise --requests" in process.communicate(timeout=PATIENCE)[0]
+    assert process.returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,8 @@ With 1, only models that have been downloaded are used.
 The configuration of \fItickwise.service\fR, in the Debian package.
 .SH EXIT STATUS
 0 for success, 2 for a flag, variable or configuration file that cannot be read, and 1 for any other error.
-\fBembed\fR and \fBbatch\fR give 1 if any line failed, and \fBbench \-\-compare\fR gives 3 for a regression.
+\fBembed\fR and \fBbatch\fR give 1 if any line failed.
+\fBbench \-\-compare\fR gives 3 for a regression, and \fBplan\fR where no number of machines would do.
 .SH SEE ALSO
 The pages under \fIdocs\fR in the source, which the Debian package has in \fI/usr/share/doc/tickwise\fR.
 )";

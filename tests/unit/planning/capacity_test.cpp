@@ -75,6 +75,36 @@ TEST(Capacity, NoNumberOfMachinesMakesOneRequestQuicker) {
   EXPECT_THAT(as_json(answer(111, 10.9)), HasSubstr(R"("machines":null,"limit":"token_gap")"));
 }
 
+TEST(Capacity, TheTimeOffTheEnginesThreadDoesNotLowerTheThroughput) {
+  Machine machine = one_at_a_time();
+  machine.costs.http = 1;
+  EXPECT_NEAR(find_capacity(machine, single_queue(1, 3600, 20)).saturation_rate, 1 / kService, 1e-6);
+}
+
+TEST(Capacity, KnowsWhenItsRequestsWereTooFewToFillTheBatches) {
+  const auto with_requests = [](int requests) {
+    return find_capacity(linear_machine(0.01, 1e-5), {.rate = 1, .lengths = {{4, 4}, {8, 8}}, .requests = requests});
+  };
+  const Capacity few = with_requests(8);
+  const Capacity enough = with_requests(96);
+  EXPECT_LT(2 * few.saturation_rate, enough.saturation_rate);
+  EXPECT_TRUE(few.has_too_few_requests);
+  EXPECT_FALSE(enough.has_too_few_requests);
+}
+
+TEST(Capacity, MoreTrafficOrATighterTargetNeverTakesFewerMachines) {
+  const auto machines_for = [](double rate, double p95_seconds) {
+    return find_capacity(one_at_a_time(), single_queue(rate, p95_seconds, 60)).fewest.value().machines;
+  };
+  std::int64_t at_lower_rate = 1;
+  for (const double rate : {1.0, 90.0, 100.0, 1000.0, 1e5}) {
+    const std::int64_t lax = machines_for(rate, 5 * kService);
+    EXPECT_GE(lax, at_lower_rate) << rate;
+    EXPECT_GE(machines_for(rate, 2 * kService), lax) << rate;
+    at_lower_rate = lax;
+  }
+}
+
 TEST(Capacity, LongerRequestsMeanFewerSimulatedOnes) {
   EXPECT_EQ(simulated_requests({}), 1000);
   EXPECT_EQ(simulated_requests({.lengths = {{1, 1}, {100000, 100000}}}), 20);
