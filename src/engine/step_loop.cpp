@@ -54,6 +54,7 @@ void StepLoop::clear_cache() {
   lock.unlock();
   doorbell_->ring();
   done.get();
+  stepper_.wait_for_disk();
 }
 
 void StepLoop::lose_device(const Error& error) {
@@ -137,6 +138,7 @@ void StepLoop::run() {
     if (const std::optional<Error>& loss = stepper_.lost()) lose_device(*loss);
     publish();
     stepper_.deliver();
+    for (std::promise<void>& done : std::exchange(cleared_, {})) done.set_value();
     warm_up_one_batch();
     release_idle_models();
     if (next.busy || !joining_.empty()) continue;
@@ -154,7 +156,7 @@ bool StepLoop::take_mail() {
   lock.unlock();
   if (loss) stepper_.lose_device(*loss);
   if (!mail.clearings.empty()) stepper_.clear_cache();
-  for (std::promise<void>& done : mail.clearings) done.set_value();
+  cleared_ = std::move(mail.clearings);
   for (Arrival& arrival : mail.arrivals) stepper_.add(std::move(arrival));
   joining_.splice(joining_.end(), mail.joining);
   leaving_.splice(leaving_.end(), mail.leaving);

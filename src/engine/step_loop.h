@@ -89,6 +89,7 @@ class StepLoop {
   Stepper stepper_;
   std::list<Joining> joining_;
   std::list<Leaving> leaving_;
+  std::vector<std::promise<void>> cleared_;  // They are told after the step, which brings the counts up to date.
 
   std::thread thread_;
 };

@@ -100,6 +100,10 @@ void Stepper::clear_cache() {
   if (store_) store_->clear();
 }
 
+void Stepper::wait_for_disk() const {
+  if (store_) store_->flush();
+}
+
 // Other processes that share its directory change the store at any time.
 void Stepper::follow_store() {
   if (!store_) return;

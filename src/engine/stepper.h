@@ -33,6 +33,8 @@ class Stepper {
   bool is_idle(ModelId id) const;
   void remove_model(ModelId id);
   void clear_cache();
+  // The only method that other threads may call.
+  void wait_for_disk() const;
 
   void add(Arrival arrival);
   Next step();

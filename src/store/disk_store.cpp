@@ -113,7 +113,7 @@ class DiskStore final : public SnapshotStore {
 
   void clear() override {
     const std::lock_guard lock(mutex_);
-    Task task;
+    Task task{.clears = true};
     for (const PageLabel& label : catalog_.labels()) {
       catalog_.drop(label.key);
       task.removals.push_back(label.key);
@@ -124,7 +124,8 @@ class DiskStore final : public SnapshotStore {
   void flush() override {
     std::unique_lock lock(mutex_);
     queue({.surveys = true});
-    changed_.wait(lock, [&] { return tasks_.empty(); });
+    wait_for_queued_tasks(lock);
+    wait_for_queued_tasks(lock);  // The survey's evictions.
   }
 
  private:
@@ -136,6 +137,7 @@ class DiskStore final : public SnapshotStore {
     PageLabel label;
     Buffer payload;  // Empty when there is nothing to write.
     bool surveys = false;
+    bool clears = false;  // Also removes the files that no survey has seen yet.
   };
 
   // Empty when there is no memory.
@@ -159,6 +161,12 @@ class DiskStore final : public SnapshotStore {
     queued_bytes_ += task.payload.size();
     tasks_.push_back(std::move(task));
     changed_.notify_all();
+  }
+
+  // Not for an empty queue, which a slow disk under load never has.
+  void wait_for_queued_tasks(std::unique_lock<std::mutex>& lock) {
+    const std::uint64_t last = tasks_done_ + tasks_.size();
+    changed_.wait(lock, [&] { return tasks_done_ >= last; });
   }
 
   // One page's worth of the buffers is left for restores.
@@ -202,8 +210,9 @@ class DiskStore final : public SnapshotStore {
       if (!queued.contains(key)) catalog_.drop(key);
     }
     collect_dropped();
+    const bool is_clearing = std::ranges::any_of(tasks_, &Task::clears);
     for (const auto& [label, file_bytes] : changes.used) {
-      if (queued.contains(label.key)) continue;
+      if (is_clearing || queued.contains(label.key)) continue;
       if (!catalog_.contains(label.key)) {
         catalog_.add(label, file_bytes);
         adopted_.emplace(label.key, label);
@@ -227,6 +236,14 @@ class DiskStore final : public SnapshotStore {
     }
   }
 
+  std::vector<PageKey> listed_keys() const {
+    const SnapshotFiles::Listing listing = files_.list();
+    std::vector<PageKey> keys;
+    keys.reserve(listing.used.size());
+    for (const auto& [key, time] : listing.used) keys.push_back(key);
+    return keys;
+  }
+
   // Returns when to do it again.
   Clock::time_point survey(std::unique_lock<std::mutex>& lock, bool even_if_settled) {
     constexpr int kRestPerWork = 50;  // Listing takes at most 2% of a core.
@@ -248,6 +265,7 @@ class DiskStore final : public SnapshotStore {
   void carry_out(Task& task, std::unique_lock<std::mutex>& lock) {
     lock.unlock();
     remove_files(task.removals);
+    if (task.clears) remove_files(listed_keys());
     const bool writes = task.payload.size() > 0;
     if (writes) write_file(task);
     lock.lock();
@@ -264,8 +282,9 @@ class DiskStore final : public SnapshotStore {
       survey_.note_written(task.label.key, time);
     } else {
       survey_.forget(task.label.key);
-      if (!failing_)
+      if (!failing_) {
         write_log(LogLevel::Warning, "cannot save snapshots in {}: {}", files_.directory().string(), fault);
+      }
     }
     failing_ = !fault.empty();
   }
@@ -281,6 +300,7 @@ class DiskStore final : public SnapshotStore {
       if (tasks_.front().surveys) survey(lock, true);
       carry_out(tasks_.front(), lock);
       tasks_.pop_front();
+      ++tasks_done_;
       changed_.notify_all();
     }
   }
@@ -300,6 +320,7 @@ class DiskStore final : public SnapshotStore {
   Keys read_here_;                   // Since the last survey. The new time of their files is no news.
   std::vector<PageKey> unreadable_;  // Since the last survey. Their files may still be there.
   std::deque<Task> tasks_;
+  std::uint64_t tasks_done_ = 0;
   std::uint64_t queued_bytes_ = 0;
   std::vector<Buffer> spare_;
   bool closing_ = false;

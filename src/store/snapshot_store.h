@@ -40,11 +40,11 @@ class SnapshotStore {
   // The entries that other processes have added since the last call.
   virtual std::vector<PageLabel> take_adopted() = 0;
 
-  // Drops every entry. Never waits for a disk.
+  // Drops every entry, those of other processes too. Never waits for a disk.
   virtual void clear() = 0;
 
-  // Waits until every accepted save is written or lost, as the destructor does, and until what other processes have
-  // done so far is known.
+  // Waits until the saves and the clearing so far have reached the disk, as the destructor does, and until what other
+  // processes have done so far is known. Any thread may call it.
   virtual void flush() = 0;
 };
 

@@ -320,6 +320,15 @@ TEST_F(SharedDisk, WhatAnotherEvictsIsAQuietMissAndIsWrittenAgain) {
   EXPECT_TRUE(restores(*open(), label(1)));
 }
 
+TEST_F(SharedDisk, ClearingAlsoRemovesWhatAnotherHasJustWritten) {
+  const auto one = open(), other = open();
+  save(*other, label(1));
+  one->clear();
+  save(*one, label(2));
+  EXPECT_THAT(one->take_adopted(), IsEmpty());
+  EXPECT_THAT(open()->labels(), UnorderedElementsAre(label(2)));
+}
+
 TEST_F(SharedDisk, AnIdleStoreHearsNothingOfWhatCameAndWent) {
   const auto busy = open(1), idle = open(1);
   for (Token name = 0; name < 5; ++name) {
