@@ -3,6 +3,7 @@
 #include <array>
 #include <boost/json/serialize.hpp>
 
+#include "base/error.h"
 #include "base/ids.h"
 #include "server/openai/chat_request.h"
 #include "server/openai/completion_request.h"
@@ -96,13 +97,37 @@ std::unique_ptr<Generation> submit_probe(const Call& call, const ModelInfo& mode
   return call.engine->submit(as_probe(Request{.prompt = Text{"a"}, .max_tokens = 1}, call, model));
 }
 
-Reply health_by_generating(const Call& call) {
-  const std::unique_ptr<Generation> probe = submit_probe(call, first_loaded_model(call));
-  while (const std::optional<Event> event = probe->next()) {
-    const auto* final = std::get_if<Final>(&*event);
-    if (final != nullptr && final->error) throw Error(*final->error);
+// It holds no thread, so probes that wait for a busy engine delay no other route.
+class ProbeAnswer final : public http::Answer {
+ public:
+  ProbeAnswer(std::unique_ptr<Generation> probe, http::Wake wake) : probe_(std::move(probe)) {
+    probe_->on_ready(std::move(wake));
   }
-  return json_response(R"({"status":"ok"})");
+
+  std::optional<http::Response> poll() override {
+    try {
+      while (const std::optional<Event> event = probe_->poll()) {
+        const auto* final = std::get_if<Final>(&*event);
+        if (final == nullptr) continue;
+        if (final->error) throw Error(*final->error);
+        return json_response(R"({"status":"ok"})");
+      }
+    } catch (const std::exception& exception) {
+      return error_response(as_error(exception), nullptr);
+    }
+    return std::nullopt;
+  }
+
+  std::optional<http::Response> heartbeat() override { return std::nullopt; }
+
+ private:
+  std::unique_ptr<Generation> probe_;
+};
+
+Reply health_by_generating(const Call& call) {
+  // The engine keeps the probe's deadline too, so a hung one would never answer.
+  if (const auto reason = call.telemetry.hang()) return error_response({503, "hung", "the engine is hung: " + *reason});
+  return std::make_unique<ProbeAnswer>(submit_probe(call, first_loaded_model(call)), call.wake);
 }
 
 Reply flush_cache(const Call& call) {
@@ -115,10 +140,10 @@ constexpr auto kFleetRoutes = std::to_array<Route>({
     {"POST", "/v1/completions/render", Access::Metered, render_completions},
     {"POST", "/v1/responses/render", Access::Metered, render_response},
     // The router sends no key for it, and /metrics tells as much.
-    {"GET", "/get_load", Access::Public, current_load, Pace::Instant},
+    {"GET", "/get_load", Access::Public, current_load, Pace::Report},
     {"GET", "/get_model_info", Access::AnyKey, model_info},
     {"GET", "/get_server_info", Access::AnyKey, server_info},
-    {"GET", "/health_generate", Access::Metered, health_by_generating, Pace::Slow},
+    {"GET", "/health_generate", Access::Metered, health_by_generating},
     {"POST", "/flush_cache", Access::Admin, flush_cache, Pace::Slow},
 });
 

@@ -11,8 +11,9 @@ namespace {
 
 std::size_t text_bytes(const Prompt& prompt) {
   if (std::holds_alternative<std::vector<Token>>(prompt)) return 0;  // The limit on JSON values bounds them.
-  if (const auto* text = std::get_if<Text>(&prompt))
+  if (const auto* text = std::get_if<Text>(&prompt)) {
     return text->text.size() + (text->suffix ? text->suffix->size() : 0);
+  }
   const Chat& chat = std::get<Chat>(prompt);
   std::size_t bytes = chat.template_arguments.size();
   for (const Tool& tool : chat.tools) {

@@ -1,16 +1,18 @@
 """Keys, TLS, and what web pages may do."""
 
+import re
 import ssl
 import subprocess
 
 import openai
 import pytest
-from harness import BINARY, PATIENCE, TINY, RunningServer, greedy, post_bytes, read_to_end, read_until, token_ids
+from harness import BINARY, PATIENCE, ROOT, TINY, RunningServer, greedy, post_bytes, read_to_end, read_until, token_ids
 
 COMPLETION = "/v1/completions"
 APP = "https://app.example"
 FOR_ANY_KEY = ("/stats", "/requests", "/metrics/dispatch")
 FOR_ADMINS = ("/trace", "/stats/steps", "/stats/pools")
+RENDERS = ("/v1/completions/render", "/v1/chat/completions/render", "/v1/responses/render")
 KEYS = {
     "admin": "admin = true",
     "ann": "",
@@ -19,6 +21,8 @@ KEYS = {
     "blue": "cache_group = 'team'",
     "slow": "requests_per_minute = 2",
     "narrow": "models = ['a']",
+    "second": "models = ['b']",
+    "router": "requests_per_minute = 2",
 }
 
 
@@ -49,10 +53,23 @@ def test_everything_but_health_and_metrics_needs_a_key(keyed):
     assert keyed.get("/v1/models", {"Authorization": "bearer  sk-ann"}).status == 200
 
 
-def test_only_an_admin_sees_steps_and_changes_models(keyed):
+def test_the_routes_that_need_no_key_are_those_that_the_document_and_the_manual_name(keyed):
+    operations = {
+        (method.upper(), path): operation
+        for path, methods in keyed.get("/openapi.json").json["paths"].items()
+        for method, operation in methods.items()
+    }
+    public = {path for method, path in operations if keyed.request(method, path).status != 401}
+    assert public == {path for (_, path), operation in operations.items() if operation.get("security") == []}
+    sentence = (ROOT / "docs/security.md").read_text().partition("every route but")[2].partition(" needs")[0]
+    assert public == set(re.findall("`(.*?)`", sentence))
+
+
+def test_only_an_admin_sees_steps_flushes_and_changes_models(keyed):
     for name, status in {"ann": 403, "admin": 200}.items():
         assert {keyed.get(path, bearer(name)).status for path in FOR_ADMINS} == {status}
-        assert keyed.post("/metrics/dispatch/reset", None, bearer(name)).status == status
+        for path in ("/metrics/dispatch/reset", "/flush_cache"):
+            assert keyed.post(path, None, bearer(name)).status == status
         assert keyed.post("/models/unload", {"model": "b"}, bearer(name)).status == status
         assert keyed.post("/models/load", {"model": "b"}, bearer(name)).status == status
 
@@ -73,6 +90,16 @@ def test_a_key_sees_only_its_own_requests_and_usage(keyed):
     assert b'"ann"' not in keyed.get("/metrics?format=openmetrics").body
 
 
+def test_a_callers_id_finds_no_other_keys_request(keyed):
+    body = greedy("Hello", 1, model="a", request_id="same")
+    ids = {name: keyed.post(COMPLETION, body, bearer(name)).json["id"] for name in ("ann", "bob")}
+    for name, listed in {"ann": [ids["ann"]], "red": [], "admin": [ids["bob"], ids["ann"]]}.items():
+        assert [
+            row["id"] for row in keyed.get("/requests?client_request_id=same", bearer(name)).json["requests"]
+        ] == listed
+        assert keyed.get("/requests/same", bearer(name)).json.get("id") == ids.get(name)
+
+
 def test_reading_the_telemetry_counts_towards_no_rate_limit(keyed):
     assert {keyed.get(path, bearer("slow")).status for path in FOR_ANY_KEY * 3} == {200}
 
@@ -82,9 +109,11 @@ def test_a_key_sees_only_its_models(keyed):
     assert [model.id for model in client.models.list()] == ["a"]
     assert client.completions.create(model="a", prompt="Hello").model == "a"
     assert keyed.get("/v1/models/b", bearer("narrow")).status == 404
+    assert keyed.get("/get_model_info", bearer("second")).json["model_id"] == "b"
     body = {"prompt": "Hello", "tokens": [5], "messages": [{"role": "user", "content": "Hello"}]}
-    for path in (COMPLETION, "/v1/chat/completions", "/tokenize", "/detokenize", "/apply-template"):
-        hidden, missing = (keyed.post(path, body | {"model": model}, bearer("narrow")) for model in "bc")
+    for path in (COMPLETION, "/v1/chat/completions", "/tokenize", "/detokenize", "/apply-template", *RENDERS):
+        fields = {"input": "Hello"} if "responses" in path else body
+        hidden, missing = (keyed.post(path, fields | {"model": model}, bearer("narrow")) for model in "bc")
         assert hidden.status == 404 and str(hidden.error).replace("'b'", "'c'") == str(missing.error)
         for field in ("model", "error_code", "input_tokens", "verdict"):
             assert hidden.json.get("stats", {}).get(field) == missing.json.get("stats", {}).get(field)
@@ -98,6 +127,14 @@ def test_a_rate_limit_holds_for_its_key_alone(keyed):
         client.completions.create(model="a", prompt="Hello", max_tokens=1)
     assert 1 < int(refusal.value.response.headers["Retry-After"]) <= 30
     assert keyed.post(COMPLETION, greedy("a", 1, model="a"), bearer("ann")).status == 200
+
+
+def test_rendering_and_probing_count_towards_a_rate_limit(keyed):
+    def statuses():
+        rendered = keyed.post(RENDERS[0], {"model": "a", "prompt": "Hello"}, bearer("router"))
+        return [rendered.status, keyed.get("/health_generate", bearer("router")).status]
+
+    assert statuses() + statuses() == [200, 200, 429, 429]
 
 
 def test_keys_and_salts_share_no_cache_unless_grouped(keyed):

@@ -80,6 +80,7 @@ def test_a_hung_engine_turns_health_to_503_leaves_a_trace_and_recovers(serve, tm
         start, overruns = time.monotonic(), Scrape(server)("step_overruns_total")
         reply = wait_until(lambda: (r := server.get("/health")).status == 503 and r, "/health to notice")
         assert reply.error["code"] == "hung" and "has run for" in reply.error["message"]
+        assert server.get("/health_generate").error["code"] == "hung"
         assert server.stats()["requests"]["running"] == Scrape(server)("requests_in_flight", state="running") == 1
         file = wait_until(lambda: next(tmp_path.glob("overrun-*.json"), None), "a trace of the hang")
         hung_ms = 1000 * (time.monotonic() - start)

@@ -62,6 +62,18 @@ def test_health_generate_runs_a_model_that_does_not_generate(serve, model):
     assert [receipt["outcome"] for receipt in server.get("/requests").json["requests"]] == ["OK"]
 
 
+def test_probes_that_wait_for_the_engine_hold_up_no_other_route(serve):
+    server = serve(TINY)
+    with frozen_at_rest(server):
+        probes = [server.send(b"GET /health_generate HTTP/1.1\r\nHost: localhost\r\n\r\n") for _ in range(8)]
+        wait_until(lambda: server.get("/get_load").json == {"load": 8}, "every probe to be queued")
+        assert server.post("/models/unload", {"model": "other"}).status == 404
+        assert server.post("/tokenize", {"prompt": "a"}).status == 200
+        probes.pop().close()
+        server.wait_for(lambda stats: stats["outcomes"]["CANCELLED"], "the probe that left to end")
+    assert list(map(answer_of, probes)) == [{"status": "ok"}] * 7
+
+
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_flushing_forgets_pages_states_and_snapshots_and_needs_a_key(serve, tmp_path, on_disk):
     store = ["--cache-dir", tmp_path] if on_disk else ["--cache-mode", "snapshot"]
@@ -70,7 +82,7 @@ def test_flushing_forgets_pages_states_and_snapshots_and_needs_a_key(serve, tmp_
     server.key = "secret"
     cold, warm = (server.complete(token_ids(100), 4) for _ in range(2))
     assert server.post("/flush_cache", None).status == 200
-    wait_until(lambda: not list(tmp_path.glob("*/*.twkv")), "the files to go")
+    assert not list(tmp_path.glob("*/*.twkv")) and server.stats()["kv_blocks"]["cached"] == 0
     flushed = server.complete(token_ids(100), 4)
     assert [answer["stats"]["cached_tokens"] for answer in (cold, warm, flushed)] == [0, 99, 0]
     assert flushed["choices"] == cold["choices"]
