@@ -220,7 +220,11 @@ class RunningServer:
                 sum(stats["requests"].values()) == stats["requests"]["finished"] and not stats["kv_blocks"]["in_use"]
             )
 
-        return self.wait_for(idle, "every request to end and every page to come back")
+        # The counters are read one by one, so the first idle look may miss the end of the last request.
+        return wait_until(
+            lambda: stats if idle(self.stats()) and idle(stats := self.stats()) else None,
+            "every request to end and every page to come back",
+        )
 
 
 def greedy(prompt: str | list[int], max_tokens: int, **fields: Any) -> dict[str, Any]:

@@ -190,5 +190,5 @@ def newest_receipt(server):
 
 
 def log_lines(server):
-    """Of --log-format json. The banner, which goes to standard output, is left out."""
-    return [json.loads(line) for line in server.output().splitlines() if line.startswith("{")]
+    """Of --log-format json. The banner, which goes to standard output, is left out, as is a half-written line."""
+    return [json.loads(line) for line in server.output().split("\n")[:-1] if line.startswith("{")]

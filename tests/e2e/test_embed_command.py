@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from command import error_of, output_of, started, tickwise
+from command import Terminal, error_of, output_of, started, tickwise
 from harness import MODELS, TINY, recorded_vectors
 
 BERT = MODELS / "bert"
@@ -94,10 +94,10 @@ def test_many_lines_keep_their_order_while_a_terminal_shows_progress(plain, tmp_
     screen, device = pty.openpty()
     with started("embed", BERT, tmp_path / "texts", stdout=subprocess.PIPE, stderr=device) as process:
         assert embeddings(records(process.stdout.read().decode())) == embeddings(plain) * 400 and process.wait() == 0
-    shown = os.read(screen, 65536).decode().split("\r\x1b[K")
+    shown = Terminal(process, screen).read_until("3600 embedded").split("\r\x1b[K")
     for descriptor in (screen, device):
         os.close(descriptor)
-    assert shown[1].startswith("0%: 1 embedded") and any("3600 embedded" in part for part in shown)
+    assert shown[1].startswith("0%: 1 embedded")
 
 
 def test_a_pipe_gets_each_answer_before_it_sends_more(plain):

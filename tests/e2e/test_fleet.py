@@ -79,8 +79,15 @@ def worker_of(fleet, receipt):
     return worker
 
 
+def wait_until_the_router_is_idle(fleet):
+    """It counts a request against its worker until a little after the client has the answer."""
+    busy = re.compile(r"^vllm_router_running_requests\S* (?!0$)", re.MULTILINE)
+    wait_until(lambda: not busy.search(Scrape(fleet.router_metrics).text), "the router to see no load")
+
+
 def first_choice(fleet, seed):
     """The worker that gets a new prompt while both are idle."""
+    wait_until_the_router_is_idle(fleet)
     return worker_of(fleet, fleet.router.complete(words(seed), 1)["stats"])
 
 
@@ -97,9 +104,11 @@ def test_later_turns_go_to_the_conversations_worker_and_hit_its_cache(fleet, pat
     # It starts on the worker that the router likes less, so that only the cache can keep it there.
     busy = first_choice(fleet, f"first {path}")
     texts = [words(path)]
+    wait_until_the_router_is_idle(fleet)
     with ThreadPoolExecutor() as pool, frozen_at_rest(busy):
         pool.submit(fleet.router.complete, words(f"filler {path}"), 1)
         busy.wait_for(lambda stats: stats["requests"]["waiting"])
+        assert Scrape(fleet.router_metrics)("vllm_router_running_requests", worker=busy.url) == 1
         before = turn(fleet, path, texts)
     home = worker_of(fleet, before)
     assert home is not busy
@@ -149,8 +158,8 @@ def test_the_routers_own_routes_reach_the_workers(fleet):
     prompt = words("flushed")
     assert [router.complete(prompt, 1)["stats"]["cached_tokens"] > 32 for _ in range(2)] == [False, True]
     assert router.post("/flush_cache", None).status == 200
-    for worker in fleet.workers:
-        worker.wait_for(lambda stats: not stats["kv_blocks"]["cached"], "an empty cache")
+    assert [worker.stats()["kv_blocks"]["cached"] for worker in fleet.workers] == [0, 0]
+    assert router.complete(prompt, 1)["stats"]["cached_tokens"] < 32
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -190,7 +199,7 @@ def test_prometheus_sees_both_workers_and_the_router(fleet):
     workers = {f"127.0.0.1:{worker.port}" for worker in fleet.workers}
     everyone = workers | {f"127.0.0.1:{fleet.router_metrics.port}"}
     wait_until(lambda: values("up") == dict.fromkeys(everyone, 1), "a scrape of each")
-    assert set(values("vllm:kv_cache_usage_perc")) == workers
+    wait_until(lambda: set(values("vllm:kv_cache_usage_perc")) == workers, "vLLM's gauge from each worker")
 
     # The autoscaler's query, on real series.
     def queue_times():

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from harness import TINY, greedy, post_bytes, read_reply, read_to_end, read_until, wait_until
+from harness import PATIENCE, TINY, greedy, post_bytes, read_reply, read_to_end, read_until, wait_until
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
 TOKENIZE = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
@@ -148,6 +148,7 @@ def test_slow_headers_slow_bodies_and_idle_connections_time_out(serve):
                     return slow_head.recv(1, socket.MSG_PEEK)
 
             wait_until(drip, "the headers to time out")
+            slow_head.settimeout(PATIENCE)
             replies = {"--header-timeout": read_reply(slow_head), "--body-timeout": read_reply(slow_body)}
         for flag, reply in replies.items():
             assert reply.status == 408 and flag in reply.error["message"]

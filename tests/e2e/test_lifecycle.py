@@ -83,7 +83,7 @@ def answer_and_reuse(server):
 
 
 def entries(folder):
-    return [path for path in folder.rglob("*") if path.is_file() and path.stat().st_size > 1000]
+    return list(folder.glob("snapshots/*.twkv"))
 
 
 @pytest.fixture
@@ -101,7 +101,9 @@ def killed(serve, tmp_path):
 
 def test_the_cache_folder_survives_kill_9_and_is_private(serve, killed):
     folder, cold = killed
-    answer, reused = answer_and_reuse(serve(TINY, "--cache-dir", folder))
+    server = serve(TINY, "--cache-dir", folder)
+    answer, reused = answer_and_reuse(server)
+    server.stop()  # Until then, files come and go.
     assert answer == cold and reused > len(PROMPT) * 0.9
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.rglob("*")])
 

@@ -21,19 +21,14 @@ from harness import (
     token_ids,
     wait_until,
 )
+from observe import COMPLETION, PAGE, arrive_together, send
 
-COMPLETION = "/v1/completions"
-PAGE = 32
 POOL = 1024
 FILLS_THE_POOL = POOL - 4
 
 
 def cached(answer):
     return answer["usage"]["prompt_tokens_details"]["cached_tokens"]
-
-
-def send(server, *arguments, **fields):
-    return server.send(post_bytes(COMPLETION, greedy(*arguments, **fields)))
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +68,9 @@ def test_leaving_the_queue_cancels(narrow, stream):
     with pool_taken(narrow):
         with send(narrow, token_ids(FILLS_THE_POOL, 1), 1, stream=stream):
             before = narrow.wait_for(lambda stats: stats["requests"]["waiting"] == 1)
-        after = narrow.wait_for(lambda stats: stats["requests"]["finished"] > before["requests"]["finished"])
-        assert (after["requests"]["waiting"], after["requests"]["running"]) == (0, 1)
+        narrow.wait_for(lambda stats: stats["requests"]["finished"] > before["requests"]["finished"])
+        after = narrow.stats()["requests"]
+        assert (after["waiting"], after["running"]) == (0, 1)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -158,7 +154,7 @@ def test_a_reader_that_stalls_past_the_limit_is_dropped(serve):
 
 
 def test_huge_prompts_being_tokenized_hold_up_nobody(serve):
-    server = serve(TINY)
+    server = serve(TINY, "--threads", 1)  # Several would wait for one another wherever the tokenizers take a core.
     request = post_bytes("/tokenize", {"prompt": "the" * 1_000_000})
     with ExitStack() as stack:
         huge = [stack.enter_context(server.send(request)) for _ in range(8)]
@@ -169,18 +165,10 @@ def test_huge_prompts_being_tokenized_hold_up_nobody(serve):
 
 def test_requests_that_outgrow_the_pool_together_all_finish_with_their_own_text(serve):
     server = serve(TINY, "--kv-tokens", 2048, "--max-context", 2048)
-
-    def start(index):
-        return send(server, token_ids(100, index), 1400, temperature=1, seed=index)
-
-    def text(connection):
-        with connection:
-            return read_reply(connection).json["choices"][0]["text"]
-
-    connections = [start(index) for index in range(4)]
-    together = [text(connection) for connection in connections]
+    bodies = [greedy(token_ids(100, index), 1400, temperature=1, seed=index) for index in range(4)]
+    together = [answer["choices"] for answer in arrive_together(server, *bodies)]
     assert server.wait_until_idle()["preemptions"] > 0
-    assert together == [text(start(index)) for index in range(4)]
+    assert together == [server.post(COMPLETION, body).json["choices"] for body in bodies]
 
 
 def test_chats_under_eviction_and_cancellation_equal_their_cold_runs(serve):

@@ -114,8 +114,12 @@ def test_pages_are_those_that_the_prompts_fill(serve):
     scrape = Scrape(server)
     assert scrape.by("state", "kv_blocks") == {"cached": 20, "free": 12} and scrape("prefix_cache_blocks") == 20
     assert scrape("kv_cache_usage_ratio") == scrape("evicted_blocks_total") == 0
-    (pool,) = server.get("/stats/pools").json["pools"]
-    assert (pool["pages"], pool["page_tokens"], sum(pool["cached"]), sum(pool["in_use"])) == (32, PAGE, 20, 0)
+
+    def picture():
+        (pool,) = server.get("/stats/pools").json["pools"]
+        return pool["pages"], pool["page_tokens"], sum(pool["cached"]), sum(pool["in_use"])
+
+    wait_until(lambda: picture() == (32, PAGE, 20, 0), "the picture that the engine draws before it sleeps")
 
     server.complete(token_ids(20 * PAGE, 1), 1)
     assert server.wait_until_idle()["cache"]["evicted_blocks"] == Scrape(server)("evicted_blocks_total") == 8

@@ -6,6 +6,7 @@ import math
 import re
 import socket
 import subprocess
+import time
 from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -35,8 +36,12 @@ class Prometheus:
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         config["rule_files"] = [str(DEPLOY / name) for name in config["rule_files"]]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        # Bound but not listening, it lets Prometheus have the port and keeps chance users off it.
+        self._holder = socket.socket()
+        self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._holder.bind(("127.0.0.1", 0))
+        self._port = self._holder.getsockname()[1]
+        self._moment = None
         self._log = folder / "log"
         flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
         flags += [f"--web.listen-address=127.0.0.1:{self._port}", "--enable-feature=native-histograms,exemplar-storage"]
@@ -46,6 +51,7 @@ class Prometheus:
     def close(self):
         self._process.kill()
         self._process.wait()
+        self._holder.close()
 
     def log(self):
         assert self._process.poll() is None, self._log.read_text()
@@ -59,11 +65,18 @@ class Prometheus:
         return answer["data"]
 
     def values(self, query):
-        return [float(series["value"][1]) for series in self.api("query", query=query)["result"]]
+        """As of the end of the last wait, so that a later scrape that times out hides nothing."""
+        return [float(series["value"][1]) for series in self.api("query", query=query, time=self._moment)["result"]]
 
     def wait_for_requests(self, count):
-        query = "sum by (job) (tickwise_requests_total)"
-        wait_until(lambda: self.values(query) == [count] * len(JOBS), "a scrape by every job")
+        # A scrape that began while the last request was ending may have only a part of it.
+        query = f"sum by (job) (tickwise_requests_total) and on (job) timestamp(up) > {time.time()}"
+
+        def is_scraped():
+            self._moment = time.time()
+            return self.values(query) == [count] * len(JOBS)
+
+        wait_until(is_scraped, "a scrape by every job")
 
 
 @pytest.fixture(scope="module")

@@ -80,6 +80,7 @@ def test_every_field_of_a_lone_chat_agrees_with_the_client(server):
         "model": "tiny",
         "caller": None,
         "trace_id": TRACE_ID,
+        "client_request_id": None,
         "started": Between(before - 0.01, time.time()),
         "stream": False,
         "state": "finished",

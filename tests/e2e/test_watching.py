@@ -135,7 +135,7 @@ def test_top_follows_the_server_and_the_window(serve):
         window.resize(80, 14)
         wait_until(lambda: "PHASES" in window.text() and "VERDICT" not in window.text(), "a narrow frame")
         wait_until(lambda: "decode" in window.text().splitlines()[-1], "the legend on the last row")
-        assert [name for name in ids if name in window.text()] == ids[-2:]
+        wait_until(lambda: re.findall("|".join(ids), window.text()) == [ids[-1], ids[-2]], "only the newest two")
 
         window.process.send_signal(signal.SIGTSTP)
         os.waitpid(window.process.pid, os.WUNTRACED)
