@@ -48,6 +48,9 @@ tickwise_test(library library backends_no_gpu)
 if(TICKWISE_GPU_TESTS)
   tickwise_test(ggml engine backends_ggml)
   target_link_libraries(ggml_test PRIVATE ggml_libraries)
+  # It runs the programs that the CPU back end is tested with.
+  file(GLOB programs CONFIGURE_DEPENDS backends/*_program.cpp)
+  target_sources(ggml_test PRIVATE ${programs})
   # The program with a GPU driver, whichever one build/tickwise has.
   add_executable(tickwise-gpu ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
   target_link_libraries(tickwise-gpu PRIVATE tickwise_cli tickwise_backends_ggml)

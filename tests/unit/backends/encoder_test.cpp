@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/encoder_program.h"
 #include "backends/logit_checks.h"
 #include "backends/random_program.h"
 #include "backends/reference/reference_backend.h"
@@ -12,52 +13,12 @@
 namespace tickwise {
 namespace {
 
-constexpr int kEncoderWidth = 44;
-constexpr int kHeads = 2;
-constexpr int kEncoderVocabulary = 60;
-constexpr int kPositions = 270;  // More queries than one task takes.
-constexpr BackendOptions kEncoderOptions = {.max_tokens = 360, .max_logit_rows = 360};
+using test::kEncoderHeads;
+using test::kEncoderPositions;
+using test::kEncoderVocabulary;
+using test::kEncoderWidth;
 
-// Two layers in BERT's form.
-Program encoder(test::RandomWeights& random, int head_size) {
-  enum : Slot { kResidual, kQuery, kKey, kValue, kAttended };
-  const int inner = kHeads * head_size;
-  const auto linear = [&](int rows, int columns) {
-    return Linear{random.matrix(TensorType::F16, rows, columns), random.values(rows, 0, 0.2F)};
-  };
-  const auto norm = [&] {
-    return Normalize{
-        kResidual,
-        {random.values(kEncoderWidth, 1, 0.2F), 1e-12F, Norm::Kind::Layer, random.values(kEncoderWidth, 0, 0.2F)},
-        kResidual};
-  };
-  Program program{.slot_widths = {kEncoderWidth, inner, inner, inner, inner}};
-  program.ops = {Embed{random.matrix(TensorType::F32, kEncoderVocabulary, kEncoderWidth), kResidual, 1,
-                       random.matrix(TensorType::F32, kPositions + 2, kEncoderWidth).slice(2, kPositions),
-                       random.values(2 * kEncoderWidth, 0, 0.1F)},
-                 norm()};
-  for (int layer = 0; layer < 2; ++layer) {
-    Project project{kResidual};
-    for (const Slot slot : {kQuery, kKey, kValue}) project.targets.push_back({linear(inner, kEncoderWidth), slot});
-    program.ops.emplace_back(project);
-    program.ops.emplace_back(BidirectionalAttention{kQuery, kKey, kValue, kAttended, head_size,
-                                                    3 / std::sqrt(static_cast<float>(head_size))});
-    if (layer == 1) program.ops.emplace_back(KeepLogitRows{{kResidual, kAttended}});
-    program.ops.emplace_back(Project{kAttended, std::nullopt, {{linear(kEncoderWidth, inner), kResidual, true}}});
-    program.ops.emplace_back(norm());
-    program.ops.emplace_back(Mlp{kResidual,
-                                 std::nullopt,
-                                 linear(50, kEncoderWidth),
-                                 {},
-                                 {Activation::Kind::Gelu},
-                                 linear(kEncoderWidth, 50),
-                                 kResidual,
-                                 true});
-    program.ops.emplace_back(norm());
-  }
-  program.ops.emplace_back(Output{kResidual});
-  return program;
-}
+constexpr BackendOptions kEncoderOptions = {.max_tokens = 360, .max_logit_rows = 360};
 
 std::vector<float> run(Backend& backend, const Batch& batch) {
   const std::span<float> rows = backend.run(batch);
@@ -68,7 +29,7 @@ class EncoderTest : public ::testing::TestWithParam<int> {
  protected:
   EncoderTest() {
     int first = 0;
-    for (const int length : {1, 3, kPositions, 16, 33, 5, 32}) {
+    for (const int length : {1, 3, kEncoderPositions, 16, 33, 5, 32}) {
       batch_.push_back(
           {.tokens = std::span(tokens_).subspan(first, length), .logit_rows = length, .second_text = length / 2});
       first += length;
@@ -81,7 +42,7 @@ class EncoderTest : public ::testing::TestWithParam<int> {
   }
 
   test::RandomWeights random_{11};
-  const Program program_ = encoder(random_, GetParam());
+  const Program program_ = test::encoder_program(random_, GetParam());
   const std::vector<Token> tokens_ = random_.tokens(kEncoderOptions.max_tokens, kEncoderVocabulary);
   Batch batch_;
   ThreadPool single_{1};
@@ -119,7 +80,7 @@ INSTANTIATE_TEST_SUITE_P(HeadSizes, EncoderTest, ::testing::Values(16, 32, 48));
 
 TEST(Encoder, TheFirstRowSeesTheLastTokenAndItsType) {
   test::RandomWeights random(12);
-  const auto backend = make_reference_backend(encoder(random, 16), kEncoderOptions);
+  const auto backend = make_reference_backend(test::encoder_program(random, 16), kEncoderOptions);
   const auto first_row = [&](const std::vector<Token>& tokens, int second_text) {
     return run(*backend, {{.tokens = tokens, .logit_rows = 1, .leading_rows = true, .second_text = second_text}});
   };
@@ -130,7 +91,7 @@ TEST(Encoder, TheFirstRowSeesTheLastTokenAndItsType) {
 
 TEST(Encoder, HasNoPagesAndTakesOnlyWholeInputs) {
   test::RandomWeights random(13);
-  const Program program = encoder(random, 16);
+  const Program program = test::encoder_program(random, 16);
   EXPECT_EQ(program.vocabulary(), kEncoderVocabulary);
   EXPECT_EQ(program.output_width(), kEncoderWidth);
   EXPECT_EQ(cpu_footprint(program, kEncoderOptions, 1).per_page, 0);
@@ -140,7 +101,7 @@ TEST(Encoder, HasNoPagesAndTakesOnlyWholeInputs) {
   backend->run({{tokens, 0, 1}, {std::span(tokens).first(2), 0, 1}});
   EXPECT_EQ(backend->profile()[Op(BidirectionalAttention{}).index()].operations,
             (9 + 4) * cost_of(program).operations_per_attended);
-  EXPECT_EQ(cost_of(program).operations_per_attended, 2 * 4 * kHeads * 16);
+  EXPECT_EQ(cost_of(program).operations_per_attended, 2 * 4 * kEncoderHeads * 16);
   EXPECT_REFUSED(backend->run({{tokens, 1, 1}}), "a part of an encoder's input");
 }
 

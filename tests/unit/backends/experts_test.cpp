@@ -4,43 +4,21 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/logit_checks.h"
-#include "backends/random_program.h"
+#include "backends/mixture_program.h"
 #include "backends/reference/reference_backend.h"
 
 namespace tickwise {
 namespace {
 
-constexpr int kExpertsVocabulary = 300;
+using test::kExpertsVocabulary;
+
 constexpr int kRoutedTokens = 203;
 constexpr BackendOptions kExpertsOptions = {.pages = 7, .max_tokens = kRoutedTokens, .max_logit_rows = kRoutedTokens};
 
-struct Mixture {
-  int experts = 6;
-  int active = 2;
-  int width = 40;
-  int hidden = 24;
-  std::vector<TensorType> types = {TensorType::F32};  // The matrices take them in turn.
-};
-
-// Programs whose logits come from one Experts op, with no residual to hide behind.
 class ExpertsTest : public ::testing::Test {
  protected:
-  Experts& write(const Mixture& shape) {
-    const auto floats = [&](int rows) { return random_.matrix(TensorType::F32, rows, shape.width); };
-    Experts op = {
-        .norm = {random_.values(shape.width, 1, 0.2F)}, .router = {floats(shape.experts)}, .active = shape.active};
-    std::size_t turn = 0;
-    const auto linear = [&](int rows, int columns) {
-      return Linear{random_.matrix(shape.types[turn++ % shape.types.size()], rows, columns)};
-    };
-    for (int id = 0; id < shape.experts; ++id) {
-      op.experts.push_back(
-          {linear(shape.hidden, shape.width), linear(shape.hidden, shape.width), linear(shape.width, shape.hidden)});
-    }
-    const Matrix table = floats(kExpertsVocabulary);
-    program_ = {.slot_widths = {shape.width},
-                .states = {{1, 16}},
-                .ops = {Embed{table}, op, KeepLogitRows{{0}}, Logits{.linear = {table}}}};
+  Experts& write(const test::Mixture& shape) {
+    program_ = test::mixture_program(random_, shape);
     return std::get<Experts>(program_.ops[1]);
   }
 

@@ -9,73 +9,13 @@
 #include "backends/logit_checks.h"
 #include "backends/random_program.h"
 #include "backends/reference/reference_backend.h"
+#include "backends/state_program.h"
 #include "support/errors.h"
 
 namespace tickwise {
 namespace {
 
-struct StateCase {
-  std::string name;
-  GatedDelta delta;  // Its shape. Without heads, the program has no recurrent layer.
-  int window = 0;    // Of the first of two attention layers.
-  int second_window = 0;
-  KvType kv_type = KvType::F16;
-};
-
-GatedDelta shape(int key_heads, int value_heads, int key_size, int value_size, int taps,
-                 GatedDelta::Sharing sharing = GatedDelta::Sharing::Grouped) {
-  return {.key_heads = key_heads,
-          .value_heads = value_heads,
-          .key_size = key_size,
-          .value_size = value_size,
-          .sharing = sharing,
-          .taps = taps};
-}
-
-const StateCase kStateCases[] = {
-    {"Grouped", shape(2, 4, 16, 32, 4)},
-    {"Tiled", shape(2, 6, 32, 16, 2, GatedDelta::Sharing::Tiled)},
-    {"OneWideHead", shape(1, 1, 48, 112, 8)},
-    {"OneTap", shape(5, 5, 16, 16, 1)},
-    {"Ring", {}, 21},
-    {"RingsOfTwoLengths", {}, 64, 150, KvType::Q8_0},
-    {"RingsOfOneLength", {}, 33, 40},
-    {"RecurrentWithRing", shape(1, 2, 16, 48, 4), 70},
-};
-
-// The residual is slot 0. Heads forget at very different rates, from at once to hardly at all.
-void add_recurrent_layer(Program& program, test::RandomWeights& random, GatedDelta delta) {
-  const int width = program.slot_widths[0];
-  const int values = delta.value_heads * delta.value_size;
-  Project project{0, Norm{{}, 1e-5F}};
-  const auto slot = [&](int size) {
-    program.slot_widths.push_back(size);
-    return static_cast<Slot>(program.slot_widths.size()) - 1;
-  };
-  const auto projected = [&](int rows) {
-    return project.targets.emplace_back(Project::Target{{random.matrix(TensorType::F32, rows, width)}, slot(rows)})
-        .output;
-  };
-  delta.input = projected(delta.channels());
-  delta.gate = projected(values);
-  delta.strength = projected(delta.value_heads);
-  delta.decay = projected(delta.value_heads);
-  delta.output = slot(values);
-  delta.convolution = random.values(delta.channels() * delta.taps, 0, 0.6F);
-  for (int head = 0; head < delta.value_heads; ++head) delta.decay_rate.push_back(-0.01F * std::pow(9.0F, head));
-  delta.decay_bias = random.values(delta.value_heads, 0, 1);
-  delta.norm = {random.values(delta.value_size, 1, 0.2F), 1e-6F};
-  const Project back{delta.output, std::nullopt, {{{random.matrix(TensorType::F32, width, values)}, 0, true}}};
-  program.ops.insert(program.ops.begin() + 1, {project, delta, back});
-}
-
-Program program_of(const StateCase& given, test::RandomWeights& random) {
-  Program program = test::random_program(random, {.width = 40, .hidden = 32, .heads = 4, .window = given.window});
-  program.states[1].window = given.second_window;
-  for (int layer = 0; layer < 2 && given.delta.value_heads > 0; ++layer)
-    add_recurrent_layer(program, random, given.delta);
-  return program;
-}
+using test::StateCase;
 
 constexpr int kLength = 330;
 constexpr int kPagesPerSequence = 11;
@@ -150,7 +90,7 @@ class StateTest : public ::testing::TestWithParam<StateCase> {
   }
 
   test::RandomWeights random_{7};
-  const Program program_ = program_of(GetParam(), random_);
+  const Program program_ = test::state_program(GetParam(), random_);
   const std::vector<Token> tokens_ = random_.tokens(kLength, kVocabulary);
   ThreadPool single_{1};
   ThreadPool several_{3};
@@ -272,13 +212,13 @@ TEST_P(StateTest, TheFootprintHoldsAStateAndPagesHoldNoRing) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Shapes, StateTest, ::testing::ValuesIn(kStateCases),
+INSTANTIATE_TEST_SUITE_P(Shapes, StateTest, ::testing::ValuesIn(test::state_cases()),
                          [](const auto& given) { return given.param.name; });
 
 // Attention's error would hide a small one here.
 TEST(GatedDelta, AloneAgreesWithTheReferenceToFloatPrecision) {
   test::RandomWeights random(9);
-  Program program = program_of({"", shape(2, 4, 128, 128, 4)}, random);
+  Program program = test::state_program({"", test::delta_shape(2, 4, 128, 128, 4)}, random);
   std::erase_if(program.ops, [](const Op& op) { return std::holds_alternative<Attention>(op); });
   const std::vector<Token> tokens = random.tokens(kStep, kVocabulary);
   const std::vector<PageId> pages = {0, 1};
@@ -306,7 +246,7 @@ TEST(StateSlots, AWindowGetsARingOnlyIfThatSavesHalf) {
 
 TEST(StateSlots, RefuseWhatTheyCannotResume) {
   test::RandomWeights random(10);
-  const auto backend = make_reference_backend(program_of(kStateCases[0], random), kOptions);
+  const auto backend = make_reference_backend(test::state_program(test::state_cases()[0], random), kOptions);
   const std::vector<Token> tokens = random.tokens(10, kVocabulary);
   const std::vector<PageId> pages = {0};
   const auto segment = [&](int position, int count, StateSlot slot, int tentative) {
