@@ -8,6 +8,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/curl_authorities.h"
 #include "base/error.h"
 #include "base/utf8.h"
 
@@ -51,6 +52,7 @@ Http::Http(Settings settings) : settings_(std::move(settings)), curl_(curl_easy_
   curl_easy_setopt(curl_, CURLOPT_LOW_SPEED_TIME, settings_.stall_seconds);
   curl_easy_setopt(curl_, CURLOPT_BUFFERSIZE, 256L * 1024);
   curl_easy_setopt(curl_, CURLOPT_WRITEFUNCTION, receive);
+  trust_system_authorities(curl_);
   if (!settings_.ca_file.empty()) curl_easy_setopt(curl_, CURLOPT_CAINFO, settings_.ca_file.c_str());
   if (!settings_.ca_folder.empty()) curl_easy_setopt(curl_, CURLOPT_CAPATH, settings_.ca_folder.c_str());
 }

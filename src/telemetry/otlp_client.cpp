@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 
+#include "base/curl_authorities.h"
 #include "base/error.h"
 
 namespace tickwise::telemetry {
@@ -22,6 +23,7 @@ void configure(CURL* transfer, const OtlpTarget& target, const std::string& body
   curl_easy_setopt(transfer, CURLOPT_NOSIGNAL, 1L);
   // Otherwise giving up would wait for a name look-up that hangs.
   curl_easy_setopt(transfer, CURLOPT_QUICK_EXIT, 1L);
+  trust_system_authorities(transfer);
   const auto set_file = [&](CURLoption option, const std::string& file) {
     if (!file.empty()) curl_easy_setopt(transfer, option, file.c_str());
   };
