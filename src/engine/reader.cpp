@@ -59,8 +59,13 @@ class Reader final : public Generation {
   const std::string& model() const override { return request_->model; }
   std::optional<Event> next() override { return read(true); }
   std::optional<Event> poll() override { return read(false); }
-  void on_ready(std::function<void()> notify) override { channel_->on_ready(std::move(notify)); }
   void cancel() override { channel_->cancel(); }
+
+  void on_ready(std::function<void()> notify) override {
+    // The channel does not know of the events that its last item became.
+    if (notify && !events_.empty()) notify();
+    channel_->on_ready(std::move(notify));
+  }
 
   const PreparedRequest& request() const { return *request_; }
 

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-
 #include "server/openai/chat_request.h"
 #include "server/openai/completion_request.h"
 #include "server/openai/embeddings.h"
@@ -26,6 +25,8 @@ class OptionReader {
 
   std::optional<std::string> string(std::string_view name) {
     const auto text = fields_.string(known(name));
+    // The system would take a path to end there.
+    if (text && text->find('\0') != std::string_view::npos) refuse_field(name, "must not hold a zero byte");
     return text ? std::optional<std::string>(*text) : std::nullopt;
   }
 

@@ -112,6 +112,20 @@ TEST_F(CApi, NotifiesAndCancels) {
   EXPECT_EQ(read_to_final(), nullptr);
 }
 
+TEST_F(CApi, NotifiesAtOnceWhenOnlyTheFinalEventWaits) {
+  ASSERT_EQ(outcome(tickwise_generate(engine, kLongRequest, &generation)), "OK: ");
+  tickwise_close(std::exchange(engine, nullptr));
+  const tickwise_event* event = nullptr;
+  do {
+    ASSERT_EQ(outcome(tickwise_next(generation, &event)), "OK: ");
+  } while (parse_json(tickwise_event_json(event)).at("finish_reason").is_null());
+
+  bool ready = false;
+  const auto notify = [](void* flag) { *static_cast<bool*>(flag) = true; };
+  ASSERT_EQ(outcome(tickwise_on_ready(generation, notify, &ready)), "OK: ");
+  EXPECT_TRUE(ready);
+}
+
 TEST_F(CApi, AGenerationOutlivesItsEngine) {
   ASSERT_EQ(outcome(tickwise_generate(engine, kLongRequest, &generation)), "OK: ");
   char* stats = nullptr;
