@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/RequireCompiler.cmake)
 project(tickwise VERSION 0.1.0 LANGUAGES CXX)
 
 option(TICKWISE_TESTS "Build the unit tests" ON)

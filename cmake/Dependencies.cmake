@@ -34,6 +34,11 @@ tickwise_require_module(pcre2 libpcre2-8 libpcre2-dev)
 tickwise_require_module(utf8proc libutf8proc libutf8proc-dev)
 tickwise_require_module(xxhash libxxhash libxxhash-dev)
 tickwise_require_module(toml tomlplusplus libtomlplusplus-dev)
+# The scripts that fetch XGrammar and ggml make a virtual environment.
+execute_process(COMMAND python3 -I -c "import ensurepip" RESULT_VARIABLE lacks_venv OUTPUT_QUIET ERROR_QUIET)
+if(lacks_venv)
+  list(APPEND missing_packages python3-venv)
+endif()
 if(TICKWISE_PYTHON)
   find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
   tickwise_require(Python_FOUND python3-dev)
@@ -49,7 +54,7 @@ endif()
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
   message(FATAL_ERROR "System libraries are missing. On Debian 12, run this; elsewhere, install their equivalents:\n"
-                      "  sudo apt-get install ${missing_packages}")
+                      "  sudo apt-get update && sudo apt-get install ${missing_packages}")
 endif()
 
 # Runs a script that builds a library once, into the cache folder, for all presets and checkouts.
@@ -57,10 +62,17 @@ function(tickwise_cached_library folder_name script)
   set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../scripts/${script})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
   # pip isolates a build through PYTHONPATH, which would reach into the environment that the script makes.
-  execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH python3 -B ${script} ${ARGN}
+  set(changes --unset=PYTHONPATH)
+  # On a machine without CMake, pip puts a Python script that starts it on the PATH, and that needs PYTHONPATH.
+  cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_folder)
+  cmake_path(CONVERT "$ENV{PATH}" TO_CMAKE_PATH_LIST search_path)
+  if(SKBUILD AND NOT cmake_folder IN_LIST search_path)
+    list(APPEND changes --modify PATH=path_list_prepend:${cmake_folder})
+  endif()
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env ${changes} python3 -B ${script} ${ARGN}
                   OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failure)
   if(failure)
-    message(FATAL_ERROR "${script} failed (${failure}). It needs the packages g++ and python3-venv.")
+    message(FATAL_ERROR "${script} failed (${failure}), for the reason above.")
   endif()
   set(${folder_name} ${folder} PARENT_SCOPE)
 endfunction()

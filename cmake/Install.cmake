@@ -22,17 +22,23 @@ function(tickwise_install_ggml destination component)
   endwhile()
 endfunction()
 
-function(tickwise_install_xgrammar_licence destination component)
-  get_target_property(library xgrammar IMPORTED_LOCATION)
-  cmake_path(GET library PARENT_PATH folder)
-  install(FILES ${folder}/LICENSE ${folder}/NOTICE DESTINATION ${destination}/xgrammar COMPONENT ${component})
+# Those of the libraries that are built from source.
+function(tickwise_install_licences destination component)
+  get_target_property(libraries xgrammar IMPORTED_LOCATION)
+  if(TICKWISE_GPU)
+    list(APPEND libraries ${TICKWISE_GGML_FOLDER})
+  endif()
+  foreach(library ${libraries})
+    cmake_path(GET library PARENT_PATH folder)
+    install(DIRECTORY ${folder}/licenses/ DESTINATION ${destination} COMPONENT ${component})
+  endforeach()
 endfunction()
 
 if(TICKWISE_PYTHON)
   install(TARGETS tickwise_python LIBRARY DESTINATION tickwise COMPONENT wheel)
   install(TARGETS tickwise RUNTIME DESTINATION tickwise/bin COMPONENT wheel)
   tickwise_install_ggml(tickwise/ggml wheel tickwise tickwise/bin tickwise_python tickwise)
-  tickwise_install_xgrammar_licence(tickwise/licenses wheel)
+  tickwise_install_licences(tickwise/licenses wheel)
   return()
 endif()
 
@@ -42,7 +48,7 @@ install(TARGETS tickwise_shared EXPORT tickwise LIBRARY COMPONENT runtime NAMELI
 tickwise_install_ggml(${CMAKE_INSTALL_LIBDIR}/tickwise runtime
                       tickwise ${CMAKE_INSTALL_BINDIR} tickwise_shared ${CMAKE_INSTALL_LIBDIR})
 install(FILES LICENSE TYPE DOC COMPONENT runtime)
-tickwise_install_xgrammar_licence(${CMAKE_INSTALL_DOCDIR} runtime)
+tickwise_install_licences(${CMAKE_INSTALL_DOCDIR} runtime)
 
 install(DIRECTORY include/tickwise TYPE INCLUDE COMPONENT development)
 block()

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import llama_cpp_source
 from folders import CACHE
+from licences import unpack_licences
 from pip_download import download
 from xgrammar_library import default_jobs
 
@@ -141,4 +142,5 @@ if __name__ == "__main__":
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             build(kind, options, folder)
+        unpack_licences(llama_cpp_source.archive, {"vendor/llama.cpp/LICENSE": "ggml"}, folder)
     print(folder)

@@ -15,6 +15,7 @@ CXX=${CXX:-c++} TICKWISE_ALLOW_WARNINGS=OFF TICKWISE_GPU=${GPU:-} CMAKE_BUILD_PA
 theirs=(--exclude='libvulkan.so*' --exclude='libcuda*.so*' --exclude='libcublas*.so*')
 auditwheel repair "${theirs[@]}" --wheel-dir="$scratch/repaired" "$scratch"/*.whl 2>"$scratch/log" ||
   { cat "$scratch/log" >&2 && exit 1; }
+python scripts/wheel_licences.py "$scratch"/repaired/*.whl
 mkdir -p dist
 rm -f dist/tickwise-*.whl
 mv "$scratch"/repaired/*.whl dist

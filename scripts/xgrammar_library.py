@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from folders import CACHE
+from licences import unpack_licences
 from pip_download import source_archive
 
 VERSION = "0.2.8"
@@ -20,6 +21,12 @@ SHA256 = "8305646fd2b319d6c3003f51a1665e54cbbe9cba1fb636bc41d0b46434ccbb80"
 DEFINITIONS = ["-DNDEBUG", "-DXGRAMMAR_LOG_CUSTOMIZE=1", "-DXGRAMMAR_ENABLE_CPPTRACE=0"]
 FLAGS = ["-std=c++17", "-O2", "-w", "-fPIC", "-fno-semantic-interposition", *DEFINITIONS]
 INCLUDES = ["include", "3rdparty/dlpack/include", "3rdparty/picojson"]
+LICENCES = {
+    "LICENSE": "xgrammar",
+    "NOTICE": "xgrammar",
+    "3rdparty/dlpack/LICENSE": "dlpack",
+    "3rdparty/picojson/picojson.h": "picojson",
+}
 # We write its grammars ourselves. Unoptimised, the converters that we only have to link compile several times faster.
 UNUSED = ["converter_ext/*.cc", "json_schema_converter.cc", "lark_converter.cc", "structural_tag.cc", "testing.cc"]
 # Each is a file, a text in it, and what takes its place, in which @ is that text.
@@ -74,6 +81,10 @@ PATCHES = [
 ]
 
 
+def archive() -> Path:
+    return source_archive("xgrammar", VERSION, SHA256)
+
+
 def patch(sources: Path) -> None:
     for name, old, new in PATCHES:
         text = (sources / name).read_text(encoding="utf-8")
@@ -102,14 +113,11 @@ def build(destination: Path, jobs: int) -> None:
     print(f"Building XGrammar {VERSION} into {destination}, which takes a few minutes, once", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         scratch = Path(name)
-        archive = source_archive("xgrammar", VERSION, SHA256)
-        subprocess.run(["tar", "--no-same-owner", "-xzf", archive, "-C", scratch], check=True)
+        subprocess.run(["tar", "--no-same-owner", "-xzf", archive(), "-C", scratch], check=True)
         tree, result = scratch / f"xgrammar-{VERSION}", scratch / "result"
         patch(tree / "cpp")
         for folder in INCLUDES[:2]:
             shutil.copytree(tree / folder, result / "include", dirs_exist_ok=True)
-        for notice in ("LICENSE", "NOTICE"):
-            shutil.copy(tree / notice, result)
         compile_library(tree, result / "libxgrammar.a", jobs)
         result.rename(destination)
 
@@ -127,4 +135,5 @@ if __name__ == "__main__":
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             build(folder, default_jobs())
+        unpack_licences(archive, LICENCES, folder)
     print(folder)

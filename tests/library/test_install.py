@@ -87,7 +87,13 @@ def test_a_build_names_each_missing_package(tmp_path):
     assert "sudo apt-get install libcurl4-openssl-dev libspdlog-dev\n" in done.stderr
 
 
-def test_so_does_a_build_under_pip(tmp_path):
+def test_without_a_compiler_it_names_all_that_a_build_needs(tmp_path):
+    nowhere = ["-DCMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH=OFF", "-DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF"]
+    done = run("cmake", "-S", ROOT, "-B", tmp_path, "-DTICKWISE_PYTHON=ON", *nowhere, status=1)
+    assert re.search(r"sudo apt-get install g\+\+ .* libhwloc-dev .*python3-venv python3-dev\n", done.stderr)
+
+
+def test_a_build_under_pip_names_them_too(tmp_path):
     pip = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", f"--wheel-dir={tmp_path}", ROOT]
     no_modules = {"PKG_CONFIG_LIBDIR": tmp_path, "PKG_CONFIG_PATH": ""}
     hidden = "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"
