@@ -5,8 +5,10 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstring>
 #include <memory>
@@ -32,12 +34,33 @@ void without_gil(const Call& call) {
   }
 }
 
+std::atomic<int> busy_threads = 0;
+
+// For work that may free an engine, or that uses one. A daemon thread must finish it before the process exits,
+// which destroys the libraries' static objects.
+template <class Call>
+void work_without_gil(const Call& call) {
+  ++busy_threads;
+  without_gil([&] {
+    call();
+    if (--busy_threads == 0) busy_threads.notify_all();
+  });
+}
+
+void wait_for_busy_threads() {
+  while (const int busy = busy_threads) busy_threads.wait(busy);
+}
+
+// It must run no Python code: at exit that could end a daemon thread by unwinding, which nanobind does not survive.
 [[noreturn]] void raise_error(const char* message, const char* status, const char* code = "", const char* field = "") {
   const auto text = [](const char* bytes) {
     return nb::steal(PyUnicode_DecodeUTF8(bytes, static_cast<Py_ssize_t>(std::strlen(bytes)), "replace"));
   };
-  const nb::object error =
-      nb::module_::import_("tickwise._errors").attr("error_of")(text(message), status, code, text(field));
+  const nb::module_ errors = nb::module_::import_("tickwise._errors");
+  const nb::object error = errors.attr("BY_STATUS").attr("get")(status, errors.attr("Error"))(text(message));
+  error.attr("status") = text(status);
+  error.attr("code") = text(code);
+  error.attr("field") = text(field);
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
@@ -49,7 +72,13 @@ void check(tickwise_error* error) {
               tickwise_error_field(error));
 }
 
-// A forked child has none of the engine's threads, so freeing a handle there could wait for ever.
+// A forked child has none of the engine's threads, so using a handle there could wait for ever.
+void require_process(pid_t owner) {
+  if (::getpid() == owner) return;
+  raise_error("the LLM was made before a fork: make it in the process that uses it", "UNAVAILABLE", "forked");
+}
+
+// For the same reason, a child frees none.
 template <class Handle>
 std::shared_ptr<Handle> owned(Handle* handle, void (*free)(Handle*)) {
   return {handle, [free, process = ::getpid()](Handle* last) {
@@ -114,6 +143,7 @@ class Generation {
 
   std::optional<std::string> poll() {
     if (!handle_) return std::nullopt;
+    require_process(process_);
     check(tickwise_poll(handle_.get(), &event_));
     return event_ != nullptr ? std::optional<std::string>(tickwise_event_json(event_)) : std::nullopt;
   }
@@ -124,7 +154,9 @@ class Generation {
     return {values, values + size};
   }
 
-  void cancel() { tickwise_cancel(handle_.get()); }
+  void cancel() {
+    if (::getpid() == process_) tickwise_cancel(handle_.get());
+  }
 
   void close() {
     event_ = nullptr;
@@ -134,6 +166,7 @@ class Generation {
  private:
   std::shared_ptr<tickwise_generation> handle_;
   const tickwise_event* event_ = nullptr;
+  pid_t process_ = ::getpid();
 };
 
 // `context` is a callable that returns whether to go on.
@@ -164,7 +197,7 @@ class Engine {
     std::shared_ptr<tickwise_engine> engine = usable();  // Another thread may close it meanwhile.
     tickwise_generation* handle = nullptr;
     tickwise_error* error = nullptr;
-    without_gil([&] {
+    work_without_gil([&] {
       error = Submit(engine.get(), request.c_str(), &handle);
       engine.reset();
     });
@@ -183,15 +216,13 @@ class Engine {
 
   void close() {
     std::shared_ptr<tickwise_engine> engine = std::move(handle_);
-    without_gil([&] { engine.reset(); });
+    work_without_gil([&] { engine.reset(); });
   }
 
  private:
   const std::shared_ptr<tickwise_engine>& usable() const {
     if (!handle_) raise_error("the LLM is closed", "UNAVAILABLE", "closed");
-    if (::getpid() != process_) {
-      raise_error("the LLM was made before a fork: make it in the process that uses it", "UNAVAILABLE", "forked");
-    }
+    require_process(process_);
     return handle_;
   }
 
@@ -204,6 +235,8 @@ class Engine {
 NB_MODULE(_native, module) {
   // A program may exit while a daemon thread holds a stream.
   nb::set_leak_warnings(false);
+  Py_AtExit(wait_for_busy_threads);
+  ::pthread_atfork(nullptr, nullptr, [] { busy_threads = 0; });
   module.def("version", [] { return tickwise_version(); });
   module.def("open_mailbox", open_mailbox);
   module.def("take_mail", take_mail);

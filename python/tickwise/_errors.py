@@ -37,7 +37,8 @@ class UnavailableError(Error):
     __module__ = "tickwise"
 
 
-_BY_STATUS: dict[str, type[Error]] = {
+# python/native.cpp reads this too.
+BY_STATUS: dict[str, type[Error]] = {
     "INVALID_ARGUMENT": InvalidArgumentError,
     "DEADLINE_EXCEEDED": DeadlineExceededError,
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
@@ -46,6 +47,6 @@ _BY_STATUS: dict[str, type[Error]] = {
 
 
 def error_of(message: str, status: str, code: str = "", field: str = "") -> Error:
-    error = _BY_STATUS.get(status, Error)(message)
+    error = BY_STATUS.get(status, Error)(message)
     error.status, error.code, error.field = status, code, field
     return error

@@ -16,7 +16,8 @@ class Job(Generic[Value]):
 
     run: Run
     collector: Collector[Value]
-    shown_items: int = 0  # The progress bar's length, or 0 for none.
+    items: int = 1
+    progress: bool = False
 
     def finish(self) -> Value:
         with self._bar() as bar, closing(self.run.events()) as events:
@@ -34,4 +35,4 @@ class Job(Generic[Value]):
         return self.collector.value()
 
     def _bar(self) -> "tqdm[NoReturn]":
-        return tqdm(total=self.shown_items, disable=self.shown_items < 2)
+        return tqdm(total=self.items, disable=not self.progress or self.items < 2)

@@ -1,16 +1,26 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, Unpack, cast, overload
+from typing import Any, Self, TypeVar, Unpack, cast, overload
 
 from ._collectors import Ranks, Results, Vectors
 from ._job import Job
 from ._loading import Engine
-from ._options import ChatOptions, EmbedOptions, EngineOptions, GenerateOptions, RerankOptions, options_json, to_json
+from ._options import (
+    ChatOptions,
+    EmbedOptions,
+    EngineOptions,
+    GenerateOptions,
+    RerankOptions,
+    options_json,
+    to_json,
+    utf8,
+)
 from ._results import Embeddings, Ranking, Result
 from ._run import Kind, Run
 from ._stream import Stream
 
+Item = TypeVar("Item")
 Prompt = str | Sequence[int]
 Conversation = Sequence[Mapping[str, Any]]
 
@@ -123,11 +133,11 @@ class LLM:
 
     def stream(self, prompt: Prompt, /, **options: Unpack[GenerateOptions]) -> Stream:
         """Continues one prompt, piece by piece."""
-        return Stream(self._run("generate", options_json(options, GenerateOptions), [{"prompt": [prompt]}]))
+        return Stream(self._run("generate", options_json(options, GenerateOptions), [{"prompt": [_prompt(prompt)]}]))
 
     def stream_chat(self, conversation: Conversation, /, **options: Unpack[ChatOptions]) -> Stream:
         """Answers one conversation, piece by piece."""
-        return Stream(self._run("chat", options_json(options, ChatOptions), [{"messages": conversation}]))
+        return Stream(self._run("chat", options_json(options, ChatOptions), [{"messages": _messages(conversation)}]))
 
     def embed(
         self, texts: str | Iterable[Prompt], /, *, progress: bool = True, **options: Unpack[EmbedOptions]
@@ -178,36 +188,50 @@ class LLM:
         self, given: Any, progress: bool, raise_errors: bool, options: GenerateOptions
     ) -> Job[Result | list[Result]]:
         is_list = not isinstance(given, str)
-        prompts = _texts(given)
+        prompts = _prompts(given)
         # In a list of its own, a list of texts is refused, and not taken for a batch.
         run = self._run("generate", options_json(options, GenerateOptions), ({"prompt": [each]} for each in prompts))
-        return Job(run, Results(len(prompts), is_list=is_list, raise_errors=raise_errors), len(prompts) * progress)
+        return Job(run, Results(len(prompts), is_list=is_list, raise_errors=raise_errors), len(prompts), progress)
 
     def _chat(self, given: Any, progress: bool, raise_errors: bool, options: ChatOptions) -> Job[Result | list[Result]]:
-        if isinstance(given, str | Mapping):
-            raise TypeError('a conversation is a list of messages, such as [{"role": "user", "content": "Hello"}]')
-        items = list(given)
+        items = _messages(given)
         is_list = not items or not isinstance(items[0], Mapping)
         chats = items if is_list else [items]
-        run = self._run("chat", options_json(options, ChatOptions), ({"messages": each} for each in chats))
-        return Job(run, Results(len(chats), is_list=is_list, raise_errors=raise_errors), len(chats) * progress)
+        run = self._run("chat", options_json(options, ChatOptions), ({"messages": _messages(each)} for each in chats))
+        return Job(run, Results(len(chats), is_list=is_list, raise_errors=raise_errors), len(chats), progress)
 
     def _embed(self, given: str | Iterable[Prompt], progress: bool, options: EmbedOptions) -> Job[Embeddings]:
-        texts, size = _texts(given), _TEXTS_PER_REQUEST
+        texts, size = _prompts(given), _TEXTS_PER_REQUEST
+        for index, text in enumerate(texts):
+            if isinstance(text, str):
+                utf8(text, index)
         parts = ({"input": texts[first : first + size]} for first in range(0, len(texts), size))
-        return Job(self._run("embed", options_json(options, EmbedOptions), parts), Vectors(size), len(texts) * progress)
+        return Job(self._run("embed", options_json(options, EmbedOptions), parts), Vectors(size), len(texts), progress)
 
     def _rerank(self, query: str, documents: Iterable[str], options: RerankOptions) -> Job[Ranking]:
-        if isinstance(documents, str):
-            raise TypeError("documents must be a list of texts, not one text")
-        texts = list(documents)
+        texts = _listed(documents, "documents must be a list of texts")
         inputs = [{"query": query, "documents": texts}] if texts else []
         return Job(self._run("rerank", options_json(options, RerankOptions), inputs), Ranks(texts))
 
 
-def _texts(given: str | Iterable[Prompt]) -> list[Prompt]:
-    texts: list[Prompt] = [given] if isinstance(given, str) else list(given)
-    for text in texts:
-        if isinstance(text, Mapping | bytes) or not isinstance(text, Iterable):
-            raise TypeError(f"each item of the list must be a text or a list of token ids, not {type(text).__name__}")
-    return texts
+def _listed(given: Iterable[Item], expected: str) -> list[Item]:
+    """Refuses what `list` would take apart into characters or keys."""
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    if isinstance(given, str | bytes | bytearray | Mapping) or not isinstance(given, Iterable):
+        raise TypeError(f"{expected}, not {type(given).__name__}")
+    return list(given)
+
+
+def _messages(given: Iterable[Item]) -> list[Item]:
+    return _listed(given, 'expected a list of messages, such as [{"role": "user", "content": "Hello"}]')
+
+
+def _prompt(given: Prompt) -> Prompt:
+    return given if isinstance(given, str) else _listed(given, "each prompt must be a text or a list of token ids")
+
+
+def _prompts(given: str | Iterable[Prompt]) -> list[Prompt]:
+    if isinstance(given, str):
+        return [given]
+    return [_prompt(each) for each in _listed(given, "expected a text, or a list of texts or of lists of token ids")]

@@ -7,6 +7,7 @@ from typing import NoReturn
 from tqdm.auto import tqdm
 
 from . import _mail, _native
+from ._errors import error_of
 
 
 class _Downloads:
@@ -75,7 +76,7 @@ class Engine:
     def __init__(self, model: str | os.PathLike[str], options: str, progress: bool) -> None:
         source = os.fsencode(model)
         if b"\0" in source:
-            raise ValueError("the model's name holds a zero byte")
+            raise error_of("the model's name holds a zero byte", "INVALID_ARGUMENT")
         _mail.start()
         self.native = _load(source, options, progress)
         self.close = weakref.finalize(self, _close, self.native, os.getpid())

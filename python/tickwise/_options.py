@@ -6,6 +6,8 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from ._errors import error_of
+
 
 class EngineOptions(TypedDict, total=False):
     """The flags of `tickwise serve`, with underscores. A size is bytes, or text such as "8GiB"."""
@@ -125,8 +127,18 @@ def _plain(value: Any) -> Any:
 
 
 def to_json(value: object) -> str:
-    text = json.dumps(value, allow_nan=False, default=_plain, ensure_ascii=False, separators=(",", ":"))
-    text.encode()  # Raises for a lone surrogate, and names it.
+    return json.dumps(value, allow_nan=False, default=_plain, ensure_ascii=False, separators=(",", ":"))
+
+
+def utf8(text: str, index: int | None = None) -> str:
+    """Refuses text that has no UTF-8 form."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as cause:
+        near = text[max(0, cause.start - 20) : cause.start + 20]
+        error = error_of(f"there is a lone surrogate in {near!a}", "INVALID_ARGUMENT")
+        error.index = index
+        raise error from None
     return text
 
 
@@ -137,4 +149,7 @@ def options_json(options: Mapping[str, object], kind: type) -> str:
         if name not in known:
             hint = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(name, known, n=1))
             raise TypeError(f"unexpected keyword argument {name!r}{hint}")
-    return to_json(options)
+    if isinstance(bias := options.get("logit_bias"), Mapping):
+        # JSON would not take NumPy's integers as keys.
+        options = {**options, "logit_bias": {str(token): value for token, value in bias.items()}}
+    return utf8(to_json(options))

@@ -12,6 +12,7 @@ from . import _native
 from ._errors import Error, error_of
 from ._loading import Engine
 from ._mail import Bell
+from ._options import utf8
 
 Kind = Literal["generate", "chat", "embed", "rerank"]
 # A request's place in the list, and the C API's JSON with its vectors and with an `error` that is an Error.
@@ -106,7 +107,7 @@ class Run:
             try:
                 if self._cancelled:
                     raise error_of("the request was cancelled", "CANCELLED")
-                self._in_flight[index] = submit(self._inputs[index][:-1] + self._shared, self._bell.id)
+                self._in_flight[index] = submit(utf8(self._inputs[index])[:-1] + self._shared, self._bell.id)
             except Error as error:
                 if error.code == "queue_full":
                     self._retry_at = time.monotonic() + self._pause

@@ -33,20 +33,24 @@ class Stream:
         return self
 
     def __next__(self) -> Delta:
+        self._require_unread(self._async_events)
         self._events = self._events or self._run.events()
         for _, event in self._events:
             if delta := self._add(event):
                 return delta
+        self._end()
         raise StopIteration
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Delta:
+        self._require_unread(self._events)
         self._async_events = self._async_events or self._run.async_events()
         async for _, event in self._async_events:
             if delta := self._add(event):
                 return delta
+        self._end()
         raise StopAsyncIteration
 
     def __enter__(self) -> Self:
@@ -60,6 +64,17 @@ class Stream:
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()
+
+    @staticmethod
+    def _require_unread(other_way: object) -> None:
+        """Only one of the two would be woken."""
+        if other_way:
+            raise RuntimeError("a stream is read with `for` or with `async for`, not with both")
+
+    def _end(self) -> None:
+        """After `close`, or a read that was interrupted, the text so far must not pass for the whole answer."""
+        for choice in self.result.choices:
+            choice.finish_reason = choice.finish_reason or "cancelled"
 
     def _add(self, event: dict[str, Any]) -> Delta | None:
         delta = add_to_result(self.result, event)

@@ -6,7 +6,6 @@ import logging
 import pickle
 import random
 import re
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -74,7 +73,7 @@ def test_each_form_of_chat_gives_what_the_server_does(llm, server):
     options = {"max_tokens": 24, "seed": 5}
     expected = server.post("/v1/chat/completions", {"messages": HELLO} | options).json["choices"][0]["message"]
     assert expected["content"] == llm.chat(HELLO, **options).text == asyncio.run(llm.achat(HELLO, **options)).text
-    assert [result.text for result in llm.chat([HELLO, HELLO], **options)] == [expected["content"]] * 2
+    assert [result.text for result in llm.chat([HELLO, iter(HELLO)], **options)] == [expected["content"]] * 2
     assert "".join(delta.text for delta in llm.stream_chat(HELLO, **options)) == expected["content"]
     assert llm.chat([]) == llm.generate([]) == []
 
@@ -133,8 +132,8 @@ def test_lists_threads_and_tasks_all_get_through_a_short_queue(tw, llm):
 def test_a_cancelled_stream_ends_with_its_text_and_receipt(llm):
     stream = llm.stream("a", **LONG)
     deltas = [next(stream)]
-    threading.Thread(target=stream.cancel).start()
-    wait_until(lambda: llm.stats()["engine"]["kv_blocks"]["in_use"] == 0, "the cancellation")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(stream.cancel).result()
     deltas += stream
     assert deltas[-1].finish_reason == stream.result.finish_reason == "cancelled"
     assert stream.result.text == "".join(delta.text for delta in deltas)
@@ -152,12 +151,13 @@ def test_leaving_a_stream_or_cancelling_a_task_cancels_its_requests(llm):
     with llm.stream("a", **LONG) as stream:
         next(stream)
     assert list(stream) == [] and cancelled(llm) == before + 2
+    assert stream.result.finish_reason == "cancelled"
 
     async def leave():
         async with llm.stream("a", **LONG) as stream:
             await anext(stream)
         task = asyncio.create_task(llm.agenerate(["b"] * 200, progress=False, **LONG))
-        while not llm.stats()["engine"]["requests"]["running"]:
+        while llm.stats()["engine"]["requests"]["running"] < 2:  # One may be the stream's.
             await asyncio.sleep(0.001)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
@@ -168,12 +168,39 @@ def test_leaving_a_stream_or_cancelling_a_task_cancels_its_requests(llm):
     assert cancelled(llm) > before + 3
 
 
-def test_a_bad_item_is_named_and_need_not_stop_the_list(tw, llm):
-    prompts = ["a", token_ids(5000), "b"]
+def test_a_stream_is_not_read_in_both_ways(llm):
+    with llm.stream("a", **LONG) as stream:
+        next(stream)
+        with pytest.raises(RuntimeError, match="not with both"):
+            asyncio.run(stream.__anext__())
+        assert next(stream).tokens
+
+
+def test_an_unread_stream_gives_way_and_loses_nothing(tw):
+    options = GREEDY | {"max_tokens": 400}
+    with tw.LLM(TINY, max_context=1024, kv_tokens=1024) as llm, llm.stream(token_ids(600), **options) as stream:
+        next(stream)
+        llm.generate([token_ids(600, 1)], max_tokens=1)
+        list(stream)
+        assert stream.result.text == llm.generate([token_ids(600)], **options)[0].text
+
+
+def test_any_iterable_and_numpys_types_do_as_lists_do(llm):
+    ids, options = token_ids(5), GREEDY | {"max_tokens": 3, "progress": None}
+    results = llm.generate((tuple(ids), iter(ids), np.array(ids), list(np.array(ids))), **options)
+    assert {result.text for result in results} == {llm.generate([ids], **options)[0].text}
+    assert llm.generate("a", logit_bias={np.int64(50): np.float32(100)}, **options).choices[0].tokens == [50] * 3
+
+
+@pytest.mark.parametrize(
+    ("bad", "code", "field"), [(token_ids(5000), "context_length_exceeded", "prompt"), ("half \ud83d", "", "")]
+)
+def test_a_bad_item_is_named_and_need_not_stop_the_list(tw, llm, bad, code, field):
+    prompts = ["a", bad, "b"]
     with pytest.raises(tw.InvalidArgumentError) as raised:
         llm.generate(prompts, **LONG)
     error = pickle.loads(pickle.dumps(raised.value))
-    assert (error.index, error.code, error.field) == (1, "context_length_exceeded", "prompt")
+    assert (error.index, error.code, error.field) == (1, code, field)
     wait_until_idle(llm)
 
     results = llm.generate(prompts, max_tokens=2, raise_errors=False, **GREEDY)
@@ -203,9 +230,17 @@ def test_a_timeout_raises_or_keeps_what_came_before(tw, llm):
         (lambda llm: llm.generate("a", regex="("), ValueError, "regex"),
         (lambda llm: llm.generate("\ud800"), ValueError, "surrogate"),
         (lambda llm: llm.generate([1, 2]), TypeError, "a text or a list of token ids, not int"),
+        (lambda llm: llm.generate("a", stop="\ud800"), ValueError, "surrogate"),
+        (lambda llm: llm.generate({"prompt": "a"}), TypeError, "a list of texts .* not dict"),
+        (lambda llm: llm.generate(b""), TypeError, "not bytes"),
+        (lambda llm: llm.generate(None), TypeError, "a list of texts .* not NoneType"),
+        (lambda llm: llm.stream({"prompt": "a"}), TypeError, "not dict"),
+        (lambda llm: llm.embed({"input": "a"}), TypeError, "not dict"),
+        (lambda llm: llm.rerank("a", {"text": "b"}), TypeError, "not dict"),
         (lambda llm: llm.generate(HELLO), TypeError, "not dict"),
         (lambda llm: llm.generate([["a", "b"]]), ValueError, "prompt: expected an integer"),
         (lambda llm: llm.generate([[10**6]]), ValueError, "outside the vocabulary"),
+        (lambda llm: llm.stream_chat("Hello"), TypeError, "a list of messages"),
         (lambda llm: llm.chat("Hello"), TypeError, "a list of messages"),
         (lambda llm: llm.chat([{"role": "king", "content": ""}]), ValueError, r"messages\[0\].role"),
         (lambda llm: llm.chat([{"role": "user", "content": object()}]), TypeError, "not object"),
@@ -224,13 +259,14 @@ def test_a_mistake_is_explained(llm, call, kind, message):
         ("/no/such/model.gguf", {}, "/no/such/model.gguf"),
         (b"/no/\xff.gguf", {}, "/no/"),
         (f"{TINY}\0x", {}, "zero byte"),
+        (TINY, {"cache_dir": "/proc/a\0b"}, "cache_dir: .*zero byte"),
         (TINY, {"threads": 0}, "threads must be between"),
         (TINY, {"memory": "lots"}, "memory: .* is not a size"),
         (TINY, {"quantize": "q3"}, "quantize: must be none, q8_0"),
     ],
 )
 def test_a_model_that_cannot_load_says_why(tw, model, options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(tw.InvalidArgumentError, match=message):
         tw.LLM(model, **options)
 
 
@@ -295,9 +331,10 @@ def test_embeddings_match_the_reference_across_requests(tw):
         assert embeddings.usage.prompt_tokens == 7 * sum(map(len, RECORDED["models"]["bert"]["tokens"]))
         assert asyncio.run(embedder.aembed(texts[3])).vectors == [embeddings.vectors[3]]
         assert embedder.embed([]).vectors == []
-        with pytest.raises(ValueError, match=r"input\[84\]: must not be empty") as raised:
-            embedder.embed([*texts, ""])
-        assert raised.value.index == 84
+        for bad, message in [("", r"input\[84\]: must not be empty"), ("\ud800", "surrogate")]:
+            with pytest.raises(tw.InvalidArgumentError, match=message) as raised:
+                embedder.embed([*texts, bad])
+            assert raised.value.index == 84
 
 
 def test_a_ranking_matches_the_reference(tw):

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from command import self_signed
 from fake_hub import REPO, FakeHub
 from harness import PATIENCE, ROOT, TINY, wait_until
 from installs import check_serves_and_generates, code_blocks, link_hub_models, run, user_environment
@@ -56,6 +58,31 @@ def test_it_needs_only_the_libraries_that_every_linux_has(tw):
         needed = dict(re.findall(r"(\S+) => (\S+)", run("ldd", binary).stdout))
         outside = {name.split(".so")[0] for name, path in needed.items() if not path.startswith(str(package))}
         assert "libc" in outside and outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libresolv"}
+
+
+def test_it_has_the_licence_of_all_that_it_holds(tw):
+    licences = Path(tw.__file__).with_name("licenses")
+    packages = [line.split()[0] for line in (licences / "packages.txt").read_text().splitlines()]
+    files = {Path(file).name for file in run("dpkg-query", "--listfiles", *packages).stdout.splitlines()}
+    copies = {re.sub("-[0-9a-f]{8}", "", copy.name) for copy in licences.parents[1].glob("tickwise.libs/*")}
+    assert copies and copies | {"CLI.hpp", "pbf_writer.hpp"} <= files
+    for name in [*packages, "xgrammar", "dlpack", "picojson", "nanobind", "robin-map"]:
+        assert b"copyright" in b"".join(file.read_bytes() for file in (licences / name).iterdir()).lower(), name
+    assert "GNU LESSER" in (licences / "common-licenses/LGPL-3").read_text()
+
+
+def test_it_checks_certificates_where_libcurls_own_file_of_authorities_is_missing(programs, tw, tmp_path):
+    # As on another distribution: this copy of libcurl knows only a file that is not there.
+    (curl,) = Path(tw.__file__).parents[1].glob("tickwise.libs/libcurl-*")
+    assert b"ca-certificates.crt" in curl.read_bytes()
+    (tmp_path / curl.name).write_bytes(curl.read_bytes().replace(b"ca-certificates.crt", b"ca-certificates.not"))
+    libraries = {"LD_PRELOAD": tmp_path / curl.name, "LD_LIBRARY_PATH": curl.parent}
+    unset = dict.fromkeys(["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"], "")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*self_signed(tmp_path, "IP:127.0.0.1"))
+    with closing(FakeHub(tls)) as hub:
+        env = hub.environment(tmp_path) | libraries | unset
+        assert "self-signed" in run(programs / "tickwise", "pull", REPO, env=env, status=1).stderr
 
 
 def test_the_pages_code_runs_and_has_the_right_types(programs, tmp_path):
@@ -141,22 +168,30 @@ def test_it_exits_quietly_with_streams_and_daemon_threads_alive(programs):
             while True:
                 llm.generate(prompt, max_tokens=1, raise_errors=False)
 
-        for prompt in ("a", "too long " * 20000):
+        for prompt in ("a", "b", "c", "too long " * 20000):
             threading.Thread(target=keep_calling, args=[prompt], daemon=True).start()
         wait_for(llm, lambda engine: engine["outcomes"]["OK"] and engine["outcomes"]["INVALID_ARGUMENT"])
+        sys.setswitchinterval(1e-5)  # So that the exit finds the threads anywhere.
         sys.exit(7)
     """
-    assert run(*script(programs, code), status=7).stderr == ""
+    for _ in range(5):
+        assert run(*script(programs, code), status=7).stderr == ""
 
 
 def test_a_forked_child_is_told_to_make_its_own(programs):
     code = """
         llm = tickwise.LLM(TINY, kv_tokens=8192)
         text = llm.generate("Hello", max_tokens=8, temperature=0).text
+        stream = llm.stream("a", **LONG)
+        next(stream)
         if os.fork() == 0:
+            try:
+                list(stream)
+            except tickwise.UnavailableError as error:
+                print(error.code)
             print(llm.generate("Hello", raise_errors=False).error.code)
             print(tickwise.LLM(TINY, kv_tokens=8192).generate("Hello", max_tokens=8, temperature=0).text == text)
             sys.exit()
         print(os.wait()[1], llm.generate("Hello", max_tokens=8, temperature=0).text == text)
     """
-    assert run(*script(programs, code)).stdout == "forked\nTrue\n0 True\n"
+    assert run(*script(programs, code)).stdout == "forked\nforked\nTrue\n0 True\n"
