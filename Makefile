@@ -48,7 +48,7 @@ test-data: venv ## Download the model, vocabularies and templates that the tests
 	@HF_HUB_DISABLE_TELEMETRY=1 $(PYTHON) scripts/fetch_test_data.py
 
 lint: venv ## Check format, types, includes and clang-tidy's findings
-	@scripts/packages.sh build unit vulkan format lint
+	@scripts/packages.sh build unit vulkan wheel format lint
 	@scripts/lint.sh
 
 format: venv ## Format the C++ and Python sources

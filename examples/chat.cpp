@@ -2,6 +2,7 @@
 #include <tickwise/engine.h>
 #include <tickwise/log.h>
 
+#include <exception>
 #include <iostream>
 
 int main(int argc, char** argv) try {
@@ -28,7 +29,7 @@ int main(int argc, char** argv) try {
     }
   }
   return 0;
-} catch (const tickwise::Error& error) {
+} catch (const std::exception& error) {
   std::cerr << "chat: " << error.what() << '\n';
   return 1;
 }

@@ -7,10 +7,12 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import nanobind  # type: ignore[import-untyped]
 from folders import CACHE, ROOT
 
 # One empty file for each clean run, named by its fingerprint.
@@ -46,6 +48,16 @@ def read_compilations(build: Path) -> dict[Path, Compilation]:
         compilation = Compilation(words[0], flags, file, sources)
         compilations |= dict.fromkeys(compilation.sources, compilation)
     return compilations
+
+
+def outside_build(source: Path, support: Compilation) -> Compilation:
+    """A source that the build leaves out, such as a fuzz target or an example, is read as the tests' support is."""
+    if source.suffix == ".c":
+        return Compilation("cc", ("-std=c99", f"-I{ROOT}/include"), source, (source,))
+    flags = support.flags
+    if source.is_relative_to(ROOT / "python"):
+        flags += (f"-isystem{nanobind.include_dir()}", f"-isystem{sysconfig.get_path('include')}")
+    return Compilation(support.compiler, flags, source, (source,))
 
 
 def run(*command: str | Path) -> subprocess.CompletedProcess[bytes]:
@@ -102,11 +114,9 @@ def main() -> int:
     arguments = parser.parse_args()
 
     compilations = read_compilations(arguments.build.resolve())
-    # Sources that this build leaves out, such as the fuzz targets, are read as the tests' support code is.
     support = compilations[ROOT / "tests/unit/support/files.cpp"]
     wanted = dict.fromkeys(
-        compilations.get(source, Compilation(support.compiler, support.flags, source, (source,)))
-        for source in map(Path.resolve, arguments.sources)
+        compilations.get(source) or outside_build(source, support) for source in map(Path.resolve, arguments.sources)
     )
     version = run("clang-tidy", "--version").stdout.split(b"Host CPU")[0]
     PASSED.mkdir(parents=True, exist_ok=True)

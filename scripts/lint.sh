@@ -26,7 +26,7 @@ check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR .ci/run {
 check hadolint .venv/bin/hadolint Dockerfile
 check includes .venv/bin/python scripts/check_includes.py
 GPU_TESTS=ON scripts/build.sh release
-check clang-tidy .venv/bin/python scripts/clang_tidy.py --jobs "$(parallel_jobs)" {src,tests,bench}/**/*.cpp
+check clang-tidy .venv/bin/python scripts/clang_tidy.py --jobs "$(parallel_jobs)" {src,tests,bench,python,examples}/**/*.{c,cpp}
 
 if ((${#failed[@]})); then
   echo "Failed: ${failed[*]}" >&2
