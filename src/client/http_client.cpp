@@ -1,12 +1,15 @@
 #include "client/http_client.h"
 
 #include <curl/curl.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <cmath>
 #include <exception>
 #include <memory>
 #include <utility>
 
+#include "base/curl_authorities.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/units.h"
@@ -87,6 +90,7 @@ HttpClient::HttpClient(Endpoint endpoint) : endpoint_(checked(std::move(endpoint
   curl_easy_setopt(curl_, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl_, CURLOPT_NOPROXY, "localhost,127.0.0.0/8,::1");
   curl_easy_setopt(curl_, CURLOPT_USERAGENT, "tickwise");
+  trust_system_authorities(curl_);
 }
 
 HttpClient::~HttpClient() {
@@ -136,6 +140,20 @@ void HttpClient::exchange(std::string_view path, const std::string* body, const 
   if (const long status = transfer.status(); status / 100 != 2) {
     fail(status_of(status), "{}: the server answered {}: {}", path, status, explanation(transfer.error_body));
   }
+}
+
+int make_room_for_requests() {
+  // A socket and two that wake libcurl. A server in this process has another, and may not have closed the one before.
+  constexpr rlim_t kDescriptorsEach = 5;
+  constexpr rlim_t kForAllElse = 96;
+  constexpr rlim_t kEnough = 1 << 16;
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, kEnough)),
+                      .rlim_max = limit.rlim_max};
+  if (::setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  const rlim_t spare = std::clamp(limit.rlim_cur, kForAllElse + kDescriptorsEach, kEnough) - kForAllElse;
+  return static_cast<int>(spare / kDescriptorsEach);
 }
 
 }  // namespace tickwise::client

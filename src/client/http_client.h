@@ -41,4 +41,8 @@ class HttpClient {
   void* curl_;
 };
 
+// Raises the process's limit on file descriptors as far as it may go, and returns how many requests that allows at
+// once.
+int make_room_for_requests();
+
 }  // namespace tickwise::client

@@ -128,10 +128,18 @@ Figures poisson(const Load& load) {
   const PoissonOptions& options = load.poisson;
   const std::vector<TimedRequest> requests = requests_of(options.traffic);
   const std::vector<Token> prefix = fresh_tokens(load, options.traffic.lengths.prefix);
+  const int room = make_room_for_requests();
+  const auto is_under_way = [](const std::future<Timings>& answer) {
+    return answer.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  };
   const Clock::time_point began = Clock::now();
   std::vector<std::future<Timings>> answers;
   for (const TimedRequest& request : requests) {
     std::this_thread::sleep_until(began + std::chrono::duration<double>(request.at));
+    if (std::ssize(answers) >= room && std::ranges::count_if(answers, is_under_way) >= room) {
+      refuse("{} requests are under way, and more need more file descriptors; raise `ulimit -n`, or lower --rate",
+             room);
+    }
     answers.push_back(std::async(std::launch::async, [&] {
       return time_completion(load.target, fresh_tokens(load, request.prompt_tokens, prefix), request.answer_tokens);
     }));

@@ -1,7 +1,5 @@
 #include "planning/calibration.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <future>
@@ -26,18 +24,10 @@ constexpr double kLongestPromptShare = 5;
 constexpr int kWarmUpTokens = 512;
 constexpr int kShortAnswer = 16;
 constexpr int kCrowd = 16;
+constexpr int kMostAtOnce = 256;  // Each is a thread.
 constexpr int kStageRequests = 1000;
 constexpr int kRoughRequests = 100;
 constexpr double kAtOnce = 1e9;  // Requests a second.
-
-// Each request under way is a thread, two sockets and the two descriptors that wake libcurl.
-int most_requests_at_once() {
-  constexpr rlim_t kMost = 256;
-  constexpr rlim_t kDescriptorsEach = 5;  // The fifth is for all else.
-  rlimit limit{.rlim_cur = kMost * kDescriptorsEach};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur / kDescriptorsEach, 1, kMost));
-}
 
 class Sender {
  public:
@@ -46,6 +36,7 @@ class Sender {
 
   // Sends each request at its time, but skips the time in which the server would be idle. Hangs up after `seconds`.
   void send(const Requests& requests, int most_at_once, double seconds) {
+    most_at_once = std::min(most_at_once, client::make_room_for_requests());
     const Clock::time_point began = Clock::now();
     const auto moment = [&](double after) { return began + std::chrono::duration<double>(std::min(after, seconds)); };
     std::list<std::future<void>> answers;
@@ -138,9 +129,9 @@ Machine calibrate(Machine machine, const client::Load& server, StepLog& log, con
   sender.send({{.prompt_tokens = lengths.prompt.most, .answer_tokens = std::min(kShortAnswer, lengths.answer.most)}}, 1,
               kLongestPromptShare * seconds);
   sender.send(requests_at(kAtOnce), 1, kAloneShare * seconds);
-  sender.send(requests_at(kAtOnce), std::min(kCrowd, most_requests_at_once()), kCrowdShare * seconds);
+  sender.send(requests_at(kAtOnce), kCrowd, kCrowdShare * seconds);
   refit();
-  sender.send(requests_at(likely_rate(machine, question)), most_requests_at_once(), kLikelyLoadShare * seconds);
+  sender.send(requests_at(likely_rate(machine, question)), kMostAtOnce, kLikelyLoadShare * seconds);
   refit();
   return machine;
 }

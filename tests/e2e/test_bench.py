@@ -1,14 +1,16 @@
 import json
 import re
+import resource
 import socket
+import subprocess
 import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from command import error_of, output_of, tickwise
-from harness import TINY
+from command import error_of, output_of, started, tickwise
+from harness import PATIENCE, TINY
 
 ONCE = ["--rounds", 1, "--json"]
 QUICK_POISSON = ["--rate", 1000, "--requests", 6, "--good-first-token-ms", 1e6, "--good-token-ms", 1e6]
@@ -115,6 +117,22 @@ def test_poisson_takes_lengths_and_a_prefix_and_repeats_them(other):
     lengths = sent()
     assert len(set(lengths)) == 6 and all(10 <= prompt <= 907 and 1 <= answer <= 5 for prompt, answer in lengths)
     assert sent() == lengths
+
+
+def test_poisson_is_not_held_to_the_shells_soft_limit_on_descriptors(other):
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 512))
+
+    all_open = threading.Barrier(40, timeout=PATIENCE)
+
+    def wait_for_all(request):
+        if len(request["prompt"]) == 128:
+            all_open.wait()
+
+    other.fault = wait_for_all
+    flags = ["--url", other.url, "--workloads", "poisson", *ONCE, *QUICK_POISSON, "--requests", 40]
+    with started("bench", *flags, stdout=subprocess.PIPE, preexec_fn=limit_descriptors) as process:
+        assert figures_of(process.communicate(timeout=PATIENCE)[0])["poisson good_percent"]["median"] == 100
 
 
 def test_a_slow_stream_is_not_good(other):

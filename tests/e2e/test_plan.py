@@ -33,7 +33,7 @@ def test_the_answer_is_a_sentence_and_a_table_and_the_cache_folder_is_left_alone
 
 def test_a_crowd_fits_few_file_descriptors_and_too_few_requests_are_noted():
     def limit_descriptors():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (192, 192))
 
     crowd = ["--rate", 1e6, "--machines", 1, "--answer-tokens", 2000, "--requests", 1, "--measure-seconds", 0.5]
     with started("plan", TINY, *QUICK, *LAX, *crowd, stdout=subprocess.PIPE, preexec_fn=limit_descriptors) as process:
