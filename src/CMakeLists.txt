@@ -40,6 +40,13 @@ tickwise_folder(cli USES server hub client planning LIBRARIES CLI11::CLI11 PkgCo
 tickwise_folder(library USES server)
 target_compile_definitions(tickwise_library PRIVATE TICKWISE_VERSION="${PROJECT_VERSION}")
 
+# Under a sanitizer, optimising these takes longer than their tests run.
+if(TICKWISE_SANITIZE AND NOT TICKWISE_FUZZ)
+  foreach(folder telemetry client hub models planning runtime engine server cli library)
+    target_compile_options(tickwise_${folder} PRIVATE -O0)
+  endforeach()
+endif()
+
 tickwise_embed_files(tickwise_server dashboard_files ${CMAKE_CURRENT_SOURCE_DIR}/server/dashboard/static)
 tickwise_embed_files(tickwise_server openapi_files ${CMAKE_CURRENT_SOURCE_DIR}/server/openapi)
 target_compile_definitions(tickwise_cli PRIVATE TICKWISE_VERSION="${PROJECT_VERSION}")
