@@ -23,7 +23,12 @@ std::vector<Argument> positionals_of(Command command) {
     case kCompletions:
       return {{"SHELL", Type::Text, "bash|zsh|fish", "The shell that will read the script", "", 0, One}};
     case kExplain:
-      return {{"ID", Type::Text, "", "The id of a response", "", 0, One}};
+      return {{"ID", Type::Text, "", "The id of a response, or its request's X-Request-Id", "", 0, One}};
+    case kBench: {
+      Argument model = source(Any);
+      model.help += ". With --url, the server's name for it";
+      return {model};
+    }
     case kRun:
       return {source(Optional),
               {"PROMPT", Type::Text, "", "Answered once. Without it, standard input is, or a chat starts"}};

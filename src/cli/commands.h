@@ -32,7 +32,7 @@ struct Subcommand {
 };
 
 inline constexpr auto kSubcommands = std::to_array<Subcommand>({
-    {kServe, "serve", "Serve models over HTTP, with OpenAI's API", serve,
+    {kServe, "serve", "Serve models over HTTP, with OpenAI's and Anthropic's APIs", serve,
      "HuggingFaceTB/SmolLM2-360M-Instruct --port 8080"},
     {kRun, "run", "Answer one prompt, or chat in the terminal", run, "model.gguf \"Name three rivers.\""},
     {kPull, "pull", "Download models from Hugging Face", pull, "HuggingFaceTB/SmolLM2-360M-Instruct"},

@@ -177,7 +177,7 @@ Flags server_flags() {
        [](Options& o, Value v) { o.server.embed_token_ids = parse_switch(v); }},
       {"media-placeholders", Type::Switch, "", "Put a short text in place of a chat's images, audio and files",
        [](Options& o, Value v) { o.server.media_placeholders = parse_switch(v); }},
-      {"api-key", Type::Secret, "KEY", "The key that every request must carry",
+      {"api-key", Type::Secret, "KEY", "The server's key, which every request must carry",
        [](Options& o, Value v) { o.server.api_key = v; }},
       {"api-key-file", Type::Path, "FILE", "A TOML file of keys, each with its own limits",
        [](Options& o, Value v) { o.server.api_key_file = v; }},
@@ -292,7 +292,8 @@ Flags bench_flags() {
   const BenchOptions bench;
   const client::PoissonOptions& poisson = bench.load.poisson;
   return {
-      {"workloads", Type::List, "NAME,...", "Of single, long, crowd, agents, stall and poisson", add_workload},
+      {"workloads", Type::List, "NAME,...",
+       "Of single, long, crowd, agents, stall and poisson (default: all; poisson only with --url)", add_workload},
       {"rounds", Type::Integer, "N", fmt::format("How often each workload runs (default {})", bench.rounds),
        [](Options& o, Value v) { o.bench.rounds = positive(v, 1000); }},
       {"compare", Type::Path, "FILE", "An earlier --json; a regression gives exit status 3",
@@ -341,7 +342,7 @@ Flags traffic_flags() {
   const client::Traffic usual;
   const auto sent = [](Options& o) -> client::Traffic& { return o.bench.load.poisson.traffic; };
   return {
-      {"rate", Type::Number, "X", fmt::format("Requests a second (default for bench: {})", usual.rate),
+      {"rate", Type::Number, "X", fmt::format("Requests a second (plan needs it; default for bench: {})", usual.rate),
        [=](Options& o, Value v) { o.plan.rate = sent(o).rate = parse_number<double>(v, 0.001, 1e6); }},
       {"requests", Type::Integer, "N",
        fmt::format("How many are sent in a round (default {}), or simulated (default: up to 1000)", usual.requests),
