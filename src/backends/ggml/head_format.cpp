@@ -9,6 +9,7 @@ namespace tickwise::ggml {
 namespace {
 
 constexpr int kLargestHead = 512;
+constexpr int kHeadStep = 16;  // A padded size is a multiple of it.
 
 bool has_kernel(const Device& device, const HeadUse& use, int size, bool by_rows) {
   Context context;
@@ -26,7 +27,7 @@ bool has_kernel(const Device& device, const HeadUse& use, int size, bool by_rows
 }  // namespace
 
 HeadFormat choose_head_format(const Device& device, const HeadUse& use) {
-  for (int size = use.size; size <= kLargestHead; size += 16) {
+  for (int size = use.size; size <= kLargestHead; size += kHeadStep - size % kHeadStep) {
     // Rows are gathered as 32-bit words.
     if (size % ggml_blck_size(use.type) != 0 || ggml_row_size(use.type, size * use.kv_heads) % 4 != 0) continue;
     // CUDA claims the other sizes too, but compiles no kernel with a soft cap for them.

@@ -19,10 +19,34 @@ constexpr Bytes kKernelBytes = Bytes{16} << 20;
 // A query and a position meet in an F16 of the mask, and a sequence of one query also names each row in 32 bits.
 constexpr Bytes kBytesPerPair = 6;
 
+// CUDA widens a larger matrix in parts of this size.
+constexpr Bytes kMostWidenedBytes = Bytes{512} << 20;
+
+// ggml does not give a card's generation, but only those before Ampere promise to keep a product's input in F32.
+bool is_before_ampere(const Device& device) {
+  Context context;
+  ggml_tensor* matrix = ggml_new_tensor_2d(context, GGML_TYPE_F32, 32, 32);
+  ggml_tensor* product = ggml_mul_mat(context, matrix, matrix);
+  ggml_prec_set_src(product, GGML_PREC_F32, 1);
+  return device.supports(product);
+}
+
+// A card that cannot multiply by the weights' type converts them for each wide product. CUDA aborts without the room.
+Bytes converted_weight_bytes(const Device& device, const ggml_tensor* weights) {
+  if (device.is_cuda()) {
+    const bool is_narrow = weights->type == GGML_TYPE_F16 || weights->type == GGML_TYPE_BF16;
+    if (!is_narrow || !is_before_ampere(device)) return 0;
+    return std::min<Bytes>(kMostWidenedBytes, sizeof(float) * weights->ne[0] * weights->ne[1]);
+  }
+  // Vulkan's kernels for NVIDIA's tensor cores take F32 weights as F16.
+  return device.info.type == GpuType::Discrete && weights->type == GGML_TYPE_F32 ? ggml_nbytes(weights) / 2 : 0;
+}
+
 // Of one sequence that fills a step.
 struct Trace {
   Bytes scratch = 0;
   Bytes workspace = 0;  // ggml converts a product's input, and may write its result twice.
+  Bytes converted_weights = 0;
   Bytes graphs = 0;
 };
 
@@ -39,6 +63,7 @@ Trace trace_largest_batch(DevicePart& owner) {
       const ggml_tensor* node = ggml_graph_node(graph->nodes(), index);
       if (node->op != GGML_OP_MUL_MAT && node->op != GGML_OP_MUL_MAT_ID) continue;
       trace.workspace = std::max<Bytes>(trace.workspace, ggml_nbytes(node->src[1]) + ggml_nbytes(node));
+      trace.converted_weights = std::max(trace.converted_weights, converted_weight_bytes(owner.device, node->src[0]));
     }
   }
   return trace;
@@ -135,9 +160,10 @@ MemoryPlan plan_memory(DevicePart& owner) {
   MemoryPlan plan{.graph_bytes = kKeptGraphs * trace.graphs};
   GpuFootprint& footprint = plan.footprint;
   const Pools& pools = owner.pools;
+  const Bytes workspace = trace.workspace + trace.converted_weights + kKernelBytes;
   footprint.device = {.weights = owner.weights.bytes(),
                       .per_page = pools.page_bytes(),
-                      .scratch = fixed_scratch + trace.workspace + kKernelBytes + pools.extra_bytes(),
+                      .scratch = fixed_scratch + workspace + pools.extra_bytes(),
                       .per_state_slot = pools.slot_bytes() + growth.per_slot};
   footprint.scratch_per_page = growth.per_position * kPageTokens * 3 / 2;
   const Bytes result_bytes = sizeof(float) * options.max_logit_rows * owner.part.program.output_width();

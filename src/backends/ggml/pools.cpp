@@ -9,6 +9,8 @@
 namespace tickwise::ggml {
 namespace {
 
+// Kernels exist for the powers of two from one to the other. CUDA claims any size, and aborts on the rest.
+constexpr int kSmallestRecurrentHead = 16;
 constexpr int kLargestRecurrentHead = 128;
 constexpr int kMostExtraRows = 2;
 // For a tensor's alignment, and for what CUDA adds to a quantised one.
@@ -81,7 +83,8 @@ void Pools::add_kv(int state, const BackendOptions& options) {
 }
 
 void Pools::add_recurrent(const GatedDelta& op) {
-  const int size = static_cast<int>(std::bit_ceil<unsigned>(std::max(op.key_size, op.value_size)));
+  const int size =
+      static_cast<int>(std::bit_ceil<unsigned>(std::max({op.key_size, op.value_size, kSmallestRecurrentHead})));
   if (size > kLargestRecurrentHead) {
     fail(Status::Unimplemented, "{} runs recurrent heads of at most {} values, not {}", device_.label(),
          kLargestRecurrentHead, std::max(op.key_size, op.value_size));

@@ -168,6 +168,39 @@ TEST_P(DeviceBackend, TheFootprintHoldsTheWeightsAPageAndAState) {
   EXPECT_EQ(footprint(program, options_).device.scratch, planned.device.scratch);
 }
 
+TEST_P(DeviceBackend, PadsHeadsOfAnySizeToAKernel) {
+  for (const int head_size : {8, 26, 72, 100}) {
+    const Program program = test::random_program(random_, {.heads = 4, .kv_heads = 2, .head_size = head_size});
+    for (const KvType type : {KvType::F16, KvType::Q8_0}) {
+      options_.kv_type = type;
+      EXPECT_NO_THROW(footprint(program, options_)) << head_size;
+    }
+  }
+  const auto slot_bytes = [&](int size) {
+    const Program program = test::state_program({"", test::delta_shape(2, 2, size, size, 4)}, random_);
+    return footprint(program, options_).device.per_state_slot;
+  };
+  EXPECT_GE(slot_bytes(2), sizeof(float) * 2 * 16 * 16);
+}
+
+TEST_P(DeviceBackend, PlansRoomForWeightsThatACardConverts) {
+  constexpr int kWidth = 256;
+  constexpr int kHidden = 1024;
+  const auto scratch = [&](const char* id, TensorType type) {
+    ggml::Device device = ggml::find_device(gpu_);
+    device.info.id = id;
+    device.info.type = GpuType::Discrete;
+    const Part part = device_part_of(test::random_program(random_, {.type = type, .width = kWidth, .hidden = kHidden}));
+    ggml::DevicePart owner(device, part, options_);
+    return ggml::plan_memory(owner).footprint.device.scratch;
+  };
+  // ggml's CPU device answers as a card before Ampere does.
+  if (gpu_.id == kGgmlCpuId) {
+    EXPECT_EQ(scratch("cuda:0", TensorType::BF16) - scratch("cuda:0", TensorType::F32), 4 * kWidth * kHidden);
+  }
+  EXPECT_EQ(scratch("vulkan:0", TensorType::F32) - scratch("vulkan:0", TensorType::BF16), 2 * kWidth * kHidden);
+}
+
 TEST_P(DeviceBackend, ASnapshotSuitsABackEndWithOtherLimits) {
   const Program program = test::state_program(test::state_cases().back(), random_);
   const auto first = test::make_on_device(gpu_, program, options_);

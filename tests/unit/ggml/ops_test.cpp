@@ -53,6 +53,7 @@ std::vector<ShapeCase> shape_cases() {
       {"GroupsOfThree", {}},
       {"OddHeadSize", {.heads = 5, .kv_heads = 1, .head_size = 48, .window = 21}},
       {"Q8Cache", {.heads = 2, .kv_heads = 1, .head_size = 80, .window = 100}, KvType::Q8_0},
+      {"Q8CacheOfOddHeads", {.heads = 4, .kv_heads = 2, .head_size = 40}, KvType::Q8_0},
   };
   for (const TensorTypeInfo& info : kTensorTypes) {
     if (info.type == TensorType::F32) continue;
