@@ -64,7 +64,10 @@ foreach(folder base telemetry runtime engine library)
 endforeach()
 target_link_libraries(tickwise_shared PRIVATE tickwise_library ${TICKWISE_GPU_DRIVER})
 target_link_options(tickwise_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map
-                    LINKER:--gc-sections $<$<NOT:$<BOOL:${TICKWISE_SANITIZE}>>:LINKER:--no-undefined>)
+                    LINKER:--gc-sections)
+if(NOT TICKWISE_SANITIZE)
+  target_link_options(tickwise_shared PRIVATE LINKER:--no-undefined)
+endif()
 target_compile_features(tickwise_shared INTERFACE cxx_std_20)
 set_target_properties(tickwise_shared PROPERTIES OUTPUT_NAME tickwise EXPORT_NAME tickwise VERSION ${PROJECT_VERSION}
                       SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.map
