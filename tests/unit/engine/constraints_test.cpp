@@ -116,8 +116,9 @@ TEST(Constraints, AGrammarThatFailsEndsOnlyItsOwnRequest) {
 TEST(Constraints, GiveTheSameBitsWithDraftsAndPreemption) {
   std::vector<Request> requests;
   for (int seed = 0; seed < 4; ++seed) {
-    requests.push_back(held_to({.text = kReasonedAnswer}, seed, random_tokens(20, seed)));
-    requests.back().n = 1 + seed % 2;
+    requests.push_back(held_to({.text = kReasonedAnswer}, seed, random_tokens(44, seed)));
+    // Three choices outgrow the pool even with the shortest answers, so whichever tokens this instruction set draws.
+    requests.back().n = seed % 2 == 0 ? 1 : 3;
     requests.back().max_tokens = 100;
   }
   const std::vector<Answer> expected = alone(requests);
