@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <new>
 #include <utility>
 
@@ -101,7 +100,9 @@ template <class Describe>
 tickwise_error* describe(const tickwise_engine* engine, char** json, const Describe& text_of) noexcept {
   return produce(json, [&] {
     const std::string text = text_of(*given(engine, "engine"));
-    return static_cast<char*>(std::memcpy(new char[text.size() + 1], text.c_str(), text.size() + 1));
+    auto copy = std::make_unique<char[]>(text.size() + 1);
+    text.copy(copy.get(), text.size());
+    return copy.release();
   });
 }
 
@@ -110,7 +111,9 @@ tickwise_error* submit(tickwise_engine* engine, const char* request, tickwise_ge
                        AnyRequest (*read)(std::string_view),
                        std::unique_ptr<Generation> (Engine::*method)(AnyRequest)) noexcept {
   return produce(generation, [&] {
-    return new tickwise_generation{(given(engine, "engine")->engine.*method)(read(given(request, "request")))};
+    auto made = std::make_unique<tickwise_generation>();
+    made->generation = (given(engine, "engine")->engine.*method)(read(given(request, "request")));
+    return made.release();
   });
 }
 
@@ -180,7 +183,7 @@ tickwise_error* tickwise_open(const char* model, const char* options, tickwise_p
     EngineOptions read = read_engine_options(given(model, "model"), options != nullptr ? options : "{}");
     if (progress != nullptr) read.download_progress = reporting_to(progress, context);
     read.telemetry = std::make_shared<telemetry::Telemetry>();
-    return new tickwise_engine(std::move(read));
+    return std::make_unique<tickwise_engine>(std::move(read)).release();
   });
 }
 

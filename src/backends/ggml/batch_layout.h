@@ -22,7 +22,7 @@ struct AttentionKind {
   bool only_logit_rows = false;
   int window = 0;
 
-  auto operator<=>(const AttentionKind&) const = default;
+  auto operator<=>(const AttentionKind&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 struct LayoutRules {
