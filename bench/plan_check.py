@@ -138,7 +138,7 @@ def print_steps(rounds: list[tuple[Run, Run]]) -> None:
 
 
 def check(workload: Workload, engine: list[str], options: argparse.Namespace) -> dict[Figure, float]:
-    """Each figure's median error. The rounds are short, because a machine's speed moves from minute to minute."""
+    """Each figure's median error. A machine's speed moves from minute to minute, so each round measures anew."""
     lengths = workload.lengths.split()
     most = plan(engine, [*lengths, "--rate", "1", "--requests", "40"], options.measure_seconds / 4)["saturation_rate"]
     rate = max(0.001, round(workload.load * most, 3))
@@ -171,8 +171,8 @@ def main() -> int:
     add("--model", default=str(CACHE / "test-data/SmolLM2-135M-Instruct"), help="(SmolLM2-135M-Instruct)")
     add("--workload", choices=[workload.name for workload in WORKLOADS], help="only this one")
     add("--rounds", type=int, choices=range(1, 100), metavar="N", default=3, help="each with other requests (3)")
-    add("--measure-seconds", type=float, default=8, help="for plan, in each round (8)")
-    add("--load-seconds", type=float, default=12, help="for the real server, in each round (12)")
+    add("--measure-seconds", type=float, default=20, help="for plan, in each round (20)")
+    add("--load-seconds", type=float, default=45, help="for the real server, in each round (45)")
     options, flags = parser.parse_known_args()
     engine = [options.model, *USUAL_FLAGS, *flags, *LIKE_BENCH]
     errors = {w.name: check(w, engine, options) for w in WORKLOADS if options.workload in (None, w.name)}
