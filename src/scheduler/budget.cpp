@@ -7,11 +7,13 @@ namespace {
 
 // New requests, cancellations and deadlines are seen between steps.
 constexpr double kLongestStep = 1.0;
-// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a quarter.
-constexpr double kDecodeStepsPerTarget = 6;
-// Behind a queue of prompts, short steps would cost everyone more than they spare the streams.
-constexpr double kWaitingPerStretch = 2;
-constexpr double kLongestStretch = 4;
+// A step reads the weights once, which takes about one decode step, so at this multiple a prompt loses about a third.
+constexpr double kDecodeStepsPerTarget = 4;
+// Behind a queue of prompts, short steps would cost everyone more than they spare the streams. So the target is
+// multiplied by their number, up to this.
+constexpr double kLongestStretch = 6;
+// A shorter prompt is soon through at any target, and counts as that part of one.
+constexpr int kQueuedPromptTokens = 48;
 // No reader can tell shorter gaps apart, so a small model may as well run prompts efficiently.
 constexpr double kShortestDefaultTarget = 0.05;
 // The rest of a target is left for noise.
@@ -22,14 +24,32 @@ constexpr double kOverloadShare = 0.25;
 // The kernels work on tiles of 4 tokens, and better on 8.
 constexpr int kTile = 4;
 
+// What the request still has to compute before it streams, as far as that is known.
+std::int64_t tokens_to_read(const Job& job) {
+  if (job.has_inputs) return job.input_tokens_left;
+  int most = 0;
+  for (const Sequence& choice : job.open()) {
+    if (!choice.finished && !choice.is_stream()) most = std::max(most, choice.expected_work());
+    if (job.queued) break;  // The other choices will fork from the first.
+  }
+  return most;
+}
+
+double queued_prompts(const SchedulerState& state, const Model& model) {
+  std::int64_t tokens = 0;
+  for (const auto& [id, job] : state.jobs) {
+    if (job.model == &model && !job.paused) tokens += std::min<std::int64_t>(tokens_to_read(job), kQueuedPromptTokens);
+  }
+  return static_cast<double>(tokens) / kQueuedPromptTokens;
+}
+
 double default_target(const SchedulerState& state, double stream_seconds) {
   StepShape one_token;
   one_token.add_segment(0, 1, 1);
   double target = std::max(kShortestDefaultTarget, 2 * stream_seconds);
   for (const auto& [id, model] : state.models) {
     if (model.jobs == 0) continue;
-    const int waiting = model.jobs - model.target.shape.segments;
-    const double stretch = std::clamp(waiting / kWaitingPerStretch, 1.0, kLongestStretch);
+    const double stretch = std::clamp(queued_prompts(state, model), 1.0, kLongestStretch);
     target = std::max(target, stretch * kDecodeStepsPerTarget * model.target.cost.seconds(one_token));
   }
   return target;

@@ -30,8 +30,7 @@ auto rank(const Sequence& sequence, double now) {
   const double standing =
       job.account->seconds + kClassSeconds * (ages ? aged_class(sequence, now) : job.priority_class());
   const bool overdue = ages && (sequence.was_preempted || now - sequence.waiting_since >= kAgeingSeconds);
-  const int own_work = sequence.resident ? sequence.remaining() : sequence.known() - sequence.expected_hit;
-  const std::int64_t work = job.has_inputs ? job.input_tokens_left : own_work;
+  const std::int64_t work = job.has_inputs ? job.input_tokens_left : sequence.expected_work();
   return std::tuple(standing, overdue ? 0 : work, job.arrival, sequence.choice);
 }
 

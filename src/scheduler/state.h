@@ -42,6 +42,8 @@ struct Sequence {
   int known() const { return static_cast<int>(tokens().size()); }
   int computed() const;
   int remaining() const { return known() - computed(); }
+  // The same, less what the cache probably has for a sequence that waits.
+  int expected_work() const { return resident ? remaining() : known() - expected_hit; }
   // It yields a token for every token computed. These are what the latency target protects.
   bool is_stream() const;
   // It ends when it knows this many tokens. An input never gets the last.

@@ -93,6 +93,28 @@ TEST(Budget, TheLatencyTargetBoundsTheGap) {
   }
 }
 
+// The default target of the first step in which a stream has these prompts beside it, in one-token steps.
+double default_target_beside(int prompts, int prompt_tokens, bool paused = false) {
+  Simulation sim;
+  sim.add_default_model(400);
+  sim.submit(fresh(0, 16), 100);
+  for (int step = 0; step < 20; ++step) sim.step();
+  for (int name = 1; name <= prompts; ++name) sim.pause(sim.submit(fresh(name, prompt_tokens), 1), paused);
+  StepShape one_token;
+  one_token.add_segment(0, 1, 1);
+  return sim.step().latency_target / Machine().seconds(one_token);
+}
+
+TEST(Budget, TheDefaultTargetStretchesOnlyForAQueueOfPrompts) {
+  EXPECT_NEAR(default_target_beside(0, 0), 4, 0.2);
+  EXPECT_NEAR(default_target_beside(1, 2000), 4, 0.2);
+  EXPECT_NEAR(default_target_beside(3, 16), 4, 0.2) << "short prompts are no queue";
+  EXPECT_NEAR(default_target_beside(8, 128, true), 4, 0.2) << "nor are requests whose readers are slow";
+  EXPECT_NEAR(default_target_beside(3, 128), 12, 0.5);
+  EXPECT_NEAR(default_target_beside(12, 16), 16, 0.7);
+  EXPECT_NEAR(default_target_beside(20, 128), 24, 1);
+}
+
 TEST(Budget, FreshPagesAndEvictionsCountAgainstIt) {
   for (const bool pool_is_full : {false, true}) {
     Simulation sim({.latency_target = 0.2});

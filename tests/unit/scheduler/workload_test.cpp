@@ -36,7 +36,10 @@ class Workload : public testing::TestWithParam<Bounds> {
 
 TEST_P(Workload, StallKeepsGapsShortAndTheNewcomerFast) {
   sim.noise = 0.1;
-  for (int name = 0; name < 4; ++name) sim.submit(fresh(name, 16), 160);
+  // One is a step ahead, and so streams while the others' prompts are read.
+  sim.submit(fresh(0, 16), 160);
+  sim.step();
+  for (int name = 1; name < 4; ++name) sim.submit(fresh(name, 16), 160);
   while (sim.now < 2) sim.step();
   const RequestId newcomer = sim.submit(fresh(4, 2048), 8);
   sim.run();
@@ -76,7 +79,7 @@ TEST_P(Workload, AgentsComputeNothingTwice) {
 
 INSTANTIATE_TEST_SUITE_P(Targets, Workload,
                          testing::Values(Bounds{0.27, 0.25, 0.85, 1.03, 1.03},
-                                         Bounds{std::nullopt, 0.17, 0.7, 1.03, 1.04}));
+                                         Bounds{std::nullopt, 0.115, 0.65, 1.03, 1.04}));
 
 }  // namespace
 }  // namespace tickwise::test
