@@ -14,6 +14,7 @@ struct Avx2 {
   static constexpr int kRegisters = 16;
   static constexpr bool kHasBf16Dot = false;
   static constexpr bool kHasPairDot = false;
+  static constexpr bool kSumsInHalves = true;
 
   static Floats splat(float value) { return _mm256_set1_ps(value); }
   static Floats load(const float* from) { return _mm256_loadu_ps(from); }
@@ -85,45 +86,43 @@ struct Avx2 {
                      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
   }
   static Ints pair_up(Ints first, Ints second) { return _mm256_blend_epi16(first, shift_left(second, 16), 0xAA); }
-  static Ints dot_paired(Ints sum, Ints paired, Ints word) { return dot_pairs(sum, paired, word); }
+  // In a loop, GCC would add into another register and move the sum back.
+  static Ints dot_paired(Ints sum, Ints paired, Ints word) {
+    asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(paired, word)));
+    return sum;
+  }
 
-  // AVX2 multiplies bytes into saturating 16-bit sums of two, so each width needs its own way to stay exact.
+  // AVX2 multiplies bytes into saturating 16-bit sums of two. Narrow codes stay in those halves for some steps.
+  static Ints step_in_halves(Ints halves, Ints codes, Ints bytes) {
+    return settle(_mm256_add_epi16(halves, _mm256_maddubs_epi16(codes, bytes)));
+  }
+  static Ints shift_halves_right(Ints halves, int count) { return _mm256_srai_epi16(halves, count); }
+  // The two halves of a lane after four steps of these bytes with codes that are all -32.
+  static std::int32_t offset_in_halves(const std::int8_t* bytes) {
+    __m128i halves = _mm_maddubs_epi16(_mm_set1_epi8(32), _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+    halves = _mm_add_epi16(halves, _mm_unpackhi_epi64(halves, halves));
+    halves = _mm_add_epi16(halves, _mm_srli_epi64(halves, 32));
+    return _mm_cvtsi128_si32(_mm_sub_epi16(_mm_setzero_si128(), halves));
+  }
+
+  // With 8-bit codes even one step overflows, unless the zero point goes first and the sign moves to the other factor.
   template <int Bits>
   struct Dot {
-    static constexpr bool kSumsInHalves = Bits <= 4;
-    static constexpr bool kHasDoubleStep = Bits == 5 || Bits == 6;
+    static_assert(Bits == 8, "narrower codes go through step_in_halves");
 
     static Ints start(std::int32_t /*offset*/) { return _mm256_setzero_si256(); }
-
     static Ints step(Ints sum, Ints codes, Ints bytes) {
-      if constexpr (kSumsInHalves) {
-        // All eight steps fit in 16 bits: 8 * 2 * 15 * 127.
-        return settle(_mm256_add_epi16(sum, _mm256_maddubs_epi16(codes, bytes)));
-      } else if constexpr (Bits == 8) {
-        // Even one step overflows, unless the zero point goes first and the sign moves to the other factor.
-        const Ints centered = codes ^ _mm256_set1_epi8(-128);
-        return add_wide(sum, _mm256_maddubs_epi16(_mm256_abs_epi8(centered), _mm256_sign_epi8(bytes, centered)));
-      } else {
-        return add_wide(sum, _mm256_maddubs_epi16(codes, bytes));
-      }
+      const Ints centered = codes ^ _mm256_set1_epi8(-128);
+      return dot_pairs(sum, _mm256_maddubs_epi16(_mm256_abs_epi8(centered), _mm256_sign_epi8(bytes, centered)),
+                       _mm256_set1_epi16(1));
     }
-
-    // Two steps fit in 16 bits: 2 * 2 * 63 * 127.
-    static Ints double_step(Ints sum, const Ints (&codes)[2], const Ints (&bytes)[2]) {
-      return add_wide(
-          sum, _mm256_add_epi16(_mm256_maddubs_epi16(codes[0], bytes[0]), _mm256_maddubs_epi16(codes[1], bytes[1])));
-    }
-
-    static Ints finish(Ints sum, std::int32_t offset) {
-      return Bits == 8 ? sum : kSumsInHalves ? add_wide(splat(offset), sum) : add(sum, splat(offset));
-    }
-
-    static Ints add_wide(Ints sum, Ints halves) { return dot_pairs(sum, halves, _mm256_set1_epi16(1)); }
   };
 };
 
 #if defined(__AVXVNNI__)
 struct AvxVnni : Avx2 {
+  static constexpr bool kSumsInHalves = false;
+
   static Ints dot_pairs(Ints sum, Ints a, Ints b) {
     asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
@@ -132,15 +131,11 @@ struct AvxVnni : Avx2 {
 
   template <int Bits>
   struct Dot {
-    static constexpr bool kSumsInHalves = false;
-    static constexpr bool kHasDoubleStep = false;
-
     static Ints start(std::int32_t offset) { return splat(offset); }
     static Ints step(Ints sum, Ints codes, Ints bytes) {
       asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(bytes));
       return sum;
     }
-    static Ints finish(Ints sum, std::int32_t /*offset*/) { return sum; }
   };
 };
 #endif

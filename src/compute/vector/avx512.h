@@ -15,6 +15,7 @@ struct Avx512 {
   static constexpr int kRegisters = 32;
   static constexpr bool kHasBf16Dot = false;
   static constexpr bool kHasPairDot = false;
+  static constexpr bool kSumsInHalves = false;  // Bytes multiply only into 16-bit sums, as in avx2.h.
 
   static Floats splat(float value) { return _mm512_set1_ps(value); }
   static Floats load(const float* from) { return _mm512_loadu_ps(from); }
@@ -89,15 +90,11 @@ struct Avx512 {
   // `offset` is added to it, and is the term that takes the codes' zero point out.
   template <int Bits>
   struct Dot {
-    static constexpr bool kSumsInHalves = false;   // Until finish, a lane's sum is that of its two 16-bit halves.
-    static constexpr bool kHasDoubleStep = false;  // Two steps at once are cheaper than one after the other.
-
     static Ints start(std::int32_t offset) { return splat(offset); }
     static Ints step(Ints sum, Ints codes, Ints bytes) {
       asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(bytes));
       return sum;
     }
-    static Ints finish(Ints sum, std::int32_t /*offset*/) { return sum; }
   };
 };
 

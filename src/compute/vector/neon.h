@@ -14,6 +14,7 @@ struct Neon {
   static constexpr int kRegisters = 32;
   static constexpr bool kHasBf16Dot = false;
   static constexpr bool kHasPairDot = false;
+  static constexpr bool kSumsInHalves = false;
 
   static Floats splat(float value) { return vdupq_n_f32(value); }
   static Floats load(const float* from) { return vld1q_f32(from); }
@@ -87,14 +88,10 @@ struct Neon {
   // Both factors are signed. Narrow codes already are, and 8-bit ones lose their zero point on the way.
   template <int Bits>
   struct Dot {
-    static constexpr bool kSumsInHalves = false;
-    static constexpr bool kHasDoubleStep = false;
-
     static Ints start(std::int32_t offset) { return splat(Bits == 8 ? 0 : offset); }
     static Ints step(Ints sum, Ints codes, Ints bytes) {
       return vdotq_s32(sum, as_signed(codes), vreinterpretq_s8_s32(bytes));
     }
-    static Ints finish(Ints sum, std::int32_t /*offset*/) { return sum; }
 
     static int8x16_t as_signed(Ints codes) { return vreinterpretq_s8_s32(codes) ^ vdupq_n_s8(Bits == 8 ? -128 : 0); }
   };

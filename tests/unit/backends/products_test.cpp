@@ -11,8 +11,8 @@
 namespace tickwise::cpu {
 namespace {
 
-constexpr int kRows = 77;  // The last strip is not full.
-constexpr int kTokens = 23;
+constexpr int kRows = 77;    // The last strip is not full.
+constexpr int kTokens = 87;  // Two rounds of unpacked tiles, and a rest.
 
 struct NodeForEachThread : Placement {
   explicit NodeForEachThread(int threads) : threads(threads) {}
@@ -25,8 +25,10 @@ struct ProductCase {
   int columns;
   int group_columns = 0;  // INT4 only, as is the next.
   TensorType scale_type = TensorType::F16;
+  bool is_extreme = false;
 
   Matrix matrix(test::RandomWeights& random, int rows) const {
+    if (is_extreme) return random.extreme_matrix(type, rows, columns);
     return type == TensorType::INT4 ? random.int4_matrix(rows, columns, group_columns, scale_type)
                                     : random.matrix(type, rows, columns);
   }
@@ -38,8 +40,10 @@ std::vector<ProductCase> all_cases() {
   std::vector<ProductCase> cases{{MXFP4, 768},     {INT4, 768, 128},      {INT4, 736, 32},
                                  {INT4, 576, 128}, {INT4, 768, 64, BF16}, {INT4, 736, 736}};
   for (const TensorTypeInfo& info : kTensorTypes) {
-    if (info.type != INT4)
-      cases.push_back({info.type, info.block_values == 256 ? 768 : info.block_values == 32 ? 736 : 203});
+    if (info.type == INT4) continue;
+    const int columns = info.block_values == 256 ? 768 : info.block_values == 32 ? 736 : 203;
+    cases.push_back({info.type, columns});
+    if (is_quantized(info.type)) cases.push_back({.type = info.type, .columns = columns, .is_extreme = true});
   }
   return cases;
 }
@@ -52,7 +56,10 @@ class ProductsTest : public ::testing::TestWithParam<ProductCase> {
     for (float& value : input_) value = std::clamp(std::round(value), -127.0F, 127.0F);
     for (std::size_t at = 0; at < input_.size(); at += 32) input_[at] = at % 64 == 0 ? 127 : -127;
     // The largest sums that a kernel's narrow accumulators can meet.
-    std::fill_n(input_.begin(), columns_, 127.0F);
+    for (const int token : {0, kTokens - 2}) {
+      std::fill_n(&input_[token * columns_], columns_, 127.0F);
+      std::fill_n(&input_[(token + 1) * columns_], columns_, -127.0F);
+    }
   }
 
   std::vector<float> dequantized(int row) const {
@@ -118,7 +125,7 @@ TEST_P(ProductsTest, EveryBatchSizeGivesTheSameBits) {
   input_ = random_.values(kTokens * columns_, 0, 1);
   for (const Isa isa : test::tuned_isas()) {
     const std::vector<float> whole = multiply(isa, 1, 0, kTokens);
-    for (int tokens = 1; tokens < 18; ++tokens) {
+    for (int tokens = 1; tokens < kTokens; tokens += tokens < 18 ? 1 : 23) {
       const int first = kTokens - tokens;
       ASSERT_EQ(multiply(isa, 1 + tokens % 3, first, tokens), std::vector(whole.begin() + first * kRows, whole.end()))
           << isa_name(isa) << ", " << tokens << " tokens";
@@ -129,7 +136,8 @@ TEST_P(ProductsTest, EveryBatchSizeGivesTheSameBits) {
 INSTANTIATE_TEST_SUITE_P(Types, ProductsTest, ::testing::ValuesIn(all_cases()), [](const auto& info) {
   const ProductCase& tested = info.param;
   return std::string(type_info(tested.type).name) + "_" + std::to_string(tested.columns) +
-         (tested.group_columns > 0 ? "_in_" + std::to_string(tested.group_columns) : "");
+         (tested.group_columns > 0 ? "_in_" + std::to_string(tested.group_columns) : "") +
+         (tested.is_extreme ? "_extreme" : "");
 });
 
 }  // namespace

@@ -85,19 +85,31 @@ Matrix RandomWeights::int4_matrix(int rows, int columns, int group_columns, Tens
   return Matrix(stored_as_int4(Int4Packing::Method::GptqV2, std::move(tensors), group_columns, nullptr)).slice(0, rows);
 }
 
+Matrix RandomWeights::of_blocks(TensorType type, int rows, int columns, std::span<std::byte> blocks) {
+  const float deviation = 1 / std::sqrt(static_cast<float>(columns));
+  for (std::size_t at = 0; at < blocks.size(); at += type_info(type).block_bytes) {
+    set_factors(type, &blocks[at], deviation * values(1, 1, 0.2F)[0]);
+  }
+  return Matrix(Tensor{.name = "random", .type = type, .shape = {rows, columns}, .bytes = blocks});
+}
+
 Matrix RandomWeights::matrix(TensorType type, int rows, int columns) {
   if (type == TensorType::INT4) return int4_matrix(rows, columns, 128, TensorType::F16);
   const std::size_t size = rows * row_bytes(type, columns);
-  const std::span<std::byte> stored = is_quantized(type) ? bytes(size) : bytes_.emplace_back(size);
-  const float deviation = 1 / std::sqrt(static_cast<float>(columns));
-  if (is_quantized(type)) {
-    for (std::size_t at = 0; at < size; at += type_info(type).block_bytes) {
-      set_factors(type, &stored[at], deviation * values(1, 1, 0.2F)[0]);
-    }
-  } else {
-    quantize_row(type, values(rows * columns, 0, deviation), stored.data());
-  }
+  if (is_quantized(type)) return of_blocks(type, rows, columns, bytes(size));
+  const std::span<std::byte> stored = bytes_.emplace_back(size);
+  quantize_row(type, values(rows * columns, 0, 1 / std::sqrt(static_cast<float>(columns))), stored.data());
   return Matrix(Tensor{.name = "random", .type = type, .shape = {rows, columns}, .bytes = stored});
+}
+
+Matrix RandomWeights::extreme_matrix(TensorType type, int rows, int columns) {
+  const std::span<std::byte> blocks = bytes_.emplace_back(rows * row_bytes(type, columns));
+  std::byte run{};
+  for (std::size_t at = 0; at < blocks.size(); ++at) {
+    if (at % type_info(type).block_bytes % 16 == 0) run = random_() % 2 == 0 ? std::byte{0} : std::byte{0xFF};
+    blocks[at] = run;
+  }
+  return of_blocks(type, rows, columns, blocks);
 }
 
 Program random_program(RandomWeights& weights, const Shape& shape) {

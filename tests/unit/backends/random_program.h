@@ -21,12 +21,16 @@ class RandomWeights {
 
   // Quantised types get random codes, so every bit of a block matters. A product keeps its input's magnitude.
   Matrix matrix(TensorType type, int rows, int columns);
+  // A quantised type but INT4, with runs of the least and the largest codes and scales.
+  Matrix extreme_matrix(TensorType type, int rows, int columns);
   Matrix int4_matrix(int rows, int columns, int group_columns, TensorType scale_type);
   std::vector<float> values(int count, float mean, float deviation);
   std::vector<Token> tokens(int count, int vocabulary);
 
  private:
   std::span<std::byte> bytes(std::size_t count);
+  // Sets the blocks' factors.
+  Matrix of_blocks(TensorType type, int rows, int columns, std::span<std::byte> blocks);
 
   std::mt19937 random_;
   std::deque<std::vector<std::byte>> bytes_;

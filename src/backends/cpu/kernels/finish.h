@@ -6,6 +6,15 @@
 // The last step of a matrix product: the bias, and what Combine asks for.
 namespace tickwise::cpu {
 
+// The outputs' rows lie far apart, so the processor does not foresee them.
+template <class V>
+[[gnu::always_inline]] inline void prefetch_outputs(const ProductTask& task, int first_row, int first_token,
+                                                    int tokens) {
+  for (int t = first_token; t < first_token + tokens; ++t)
+    TICKWISE_EACH(line, kStripRows / 16)
+      __builtin_prefetch(task.output + t * task.output_stride + first_row + 16 * line, 1);
+}
+
 // `bias` may be null. It and each row of `output` hold a whole strip.
 template <class V>
 [[gnu::noinline]] void finish_whole_strip(const ProductTask& task, const float* bias, int tokens,

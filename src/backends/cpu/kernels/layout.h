@@ -175,8 +175,9 @@ struct InputBlock<InputForm::Int8x256> {
   static constexpr int kColumns = 256;
   std::int8_t codes[kColumns];
   float scale;
-  std::int16_t sums[8];      // Of each 32 codes, for the minimums.
-  std::int32_t offsets[16];  // -(sum of each 16 codes) times the zero point 32.
+  std::int16_t sums[8];  // Of each 32 codes, for the minimums.
+  // -(sum of each 16 codes) times the zero point 32. With kSumsInHalves, each 16-bit half has that of its own 8 codes.
+  std::int32_t offsets[16];
 };
 
 constexpr InputForm input_form(TensorType type, bool has_bf16_dot) {

@@ -33,6 +33,8 @@ double multiply_idly(int rounds) {
       return V::fma(V::as_floats(a), V::as_floats(b), sum);
     } else if constexpr (Form == InputForm::BF16) {
       return V::dot_bf16(sum, a, b);
+    } else if constexpr (V::kSumsInHalves) {
+      return V::step_in_halves(sum, a, b);
     } else {
       return V::template Dot<4>::step(sum, a, b);
     }

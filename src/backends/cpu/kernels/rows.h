@@ -127,6 +127,10 @@ template <class V, InputForm Form>
         block.offsets[2 * group + 1] = -32 * second;
       }
     }
+    // In a pass of its own, because loading codes that were just stored in pieces would stall.
+    if constexpr (Form == InputForm::Int8x256 && V::kSumsInHalves) {
+      for (int group = 0; group < 16; ++group) block.offsets[group] = V::offset_in_halves(block.codes + 16 * group);
+    }
   }
 }
 
