@@ -32,17 +32,25 @@ class PagedAttention {
     int end;
   };
 
-  // Some heads of a reader's rows, all of one KV head. Heads are counted through the rows.
+  // Some heads of a reader's rows, all of one KV head, over positions [begin, end). Heads are counted through the rows.
   struct Task {
     const Reader* reader;
     int kv_head;
     int first_head;
     int heads;
+    int begin;
+    int end;
+    SpanRecords records = {};
   };
 
   void find_readers();
-  int begin_of(const Reader& reader, int state) const { return kv_.has_ring(state) ? 0 : reader.begin; }
+  // The first position that the task's first row reads.
+  int first_position(const Task& task, int state) const;
   KvPages first_pages(const Task& task, int state) const;
+  void make_tasks(const Attention& op, std::span<const Reader> readers);
+  void cut_long_tasks(int state);
+  void run(const Attention& op, std::span<const Task> tasks, Rows query, Rows output,
+           void (*kernel)(const AttentionTask&));
   void fold(const Attention& op, std::span<const Reader> readers, Rows query, Rows output);
 
   const Program& program_;
@@ -50,12 +58,15 @@ class PagedAttention {
   const KvKernels& kv_kernels_;
   ThreadPool& pool_;
   Buffer scratch_;
+  Buffer records_;
   Buffer softmax_states_;  // [rows][heads]
   std::span<const RowPlace> rows_;
   std::vector<int> order_;
   std::vector<Reader> shared_readers_;  // Of prefixes that several segments have. These fold first.
   std::vector<Reader> own_readers_;
   std::vector<Task> tasks_;
+  std::vector<Task> whole_tasks_;   // Only while they are cut.
+  std::vector<Task> record_tasks_;  // One for each task that was cut.
 };
 
 }  // namespace tickwise::cpu

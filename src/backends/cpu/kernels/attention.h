@@ -1,14 +1,12 @@
 #pragma once
 
 #include "backends/cpu/kernels/integer_span.h"
+#include "backends/cpu/kernels/span_fold.h"
 
 // Paged attention. A tile of rows shares each load of a key or a value. Products are exact integers, and a row's floats
 // go through the same operations in any tile, so its bits do not depend on its neighbours. A masked slot may hold
 // anything: its score is replaced, and its value meets an integer weight of 0.
 namespace tickwise::cpu {
-
-// Scores are kept in units of ln 2, for exp2.
-inline constexpr float kLog2E = 1.44269504F;
 
 // One span's softmax for a tile of rows, and its part in their fold.
 template <class V>
@@ -37,14 +35,9 @@ class SpanSoftmax {
   template <int Vectors>
   [[gnu::always_inline]] void merge(int r, int dimension, const typename V::Ints (&sums)[Vectors]) const {
     if (is_empty(r)) return;
-    float* output = rows_[r].output + dimension;
-    const Floats new_factor = V::splat(new_factor_[r]);
-    const Floats old_factor = V::splat(old_factor_[r]);
-    const bool is_first = starts_here(r);
-    TICKWISE_EACH(v, Vectors) {
-      const Floats added = V::to_floats(sums[v]) * new_factor;
-      V::store(output + v * V::kLanes, is_first ? added : V::fma(V::load(output + v * V::kLanes), old_factor, added));
-    }
+    const Destination to = destinations_[r];
+    TICKWISE_EACH(v, Vectors)
+      add_to_output<V>(to.output + dimension + v * V::kLanes, V::to_floats(sums[v]), to.factors, to.is_first);
   }
 
   static constexpr int kRows = vector::kLargestTile<V>;
@@ -57,9 +50,14 @@ class SpanSoftmax {
  private:
   using Floats = typename V::Floats;
 
+  struct Destination {
+    float* output;
+    FoldFactors factors;
+    bool is_first;
+  };
+
   static int within_span(int offset) { return offset < 0 ? 0 : offset > kSpanTokens ? kSpanTokens : offset; }
   bool is_empty(int r) const { return row_begin_[r] == row_end_[r]; }
-  bool starts_here(int r) const { return rows_[r].begin >= start_; }
 
   template <bool Masked, class Action>
   [[gnu::always_inline]] void for_each_vector(const Action& action) const {
@@ -114,7 +112,7 @@ class SpanSoftmax {
       norm[r] = V::sum_lanes(squares);
     }
     for (int r = 0; r < row_count_; ++r) {
-      if (!is_empty(r)) advance(r, largest[r] * units[r], total[r], __builtin_sqrtf(norm[r]) * (1 / kWeightNorm));
+      if (!is_empty(r)) advance(r, {largest[r] * units[r], total[r], __builtin_sqrtf(norm[r]) * (1 / kWeightNorm)});
     }
     for (int r = 0; r < row_count_; ++r) {
       const Floats factor = V::splat(is_empty(r) ? 0 : weight_factor_[r]);
@@ -132,23 +130,16 @@ class SpanSoftmax {
     return task_.softcap * kLog2E;
   }
 
-  // Merges the span's max and sum into the row's, and works out what the outputs are multiplied by.
-  [[gnu::always_inline]] void advance(int r, float span_max, float span_sum, float weight_scale) {
-    constexpr float kLeastExponent = -64;
-    const AttentionRow& row = rows_[r];
-    const float sink_sum = row.sink > -__builtin_inff() ? 1 : 0;
-    const SoftmaxState old = starts_here(r) ? SoftmaxState{row.sink * kLog2E, sink_sum} : *row.state;
-    // The side with the larger max keeps a factor of exactly 1.
-    const float rise = span_max - old.max;
-    const float shrink = vector::quick_exp2<V>(V::max(V::splat(kLeastExponent), -V::abs(V::splat(rise))))[0];
-    const float old_factor = rise > 0 ? shrink : 1;
-    const float new_factor = rise > 0 ? 1 : shrink;
-    const float sum = old.sum * old_factor + span_sum * new_factor;
-    *row.state = {rise > 0 ? span_max : old.max, sum};
-    const float closing = row.end <= start_ + kSpanTokens ? 1 / sum : 1;
-    weight_factor_[r] = 1 / weight_scale;
-    old_factor_[r] = old_factor * closing;
-    new_factor_[r] = new_factor * closing * weight_scale;
+  // Takes the span into the row's state or into its record, and works out where its weighted values go.
+  [[gnu::always_inline]] void advance(int r, SpanSummary summary) {
+    weight_factor_[r] = 1 / summary.weight_scale;
+    if (task_.records.floats == nullptr) {
+      destinations_[r] = {rows_[r].output, advance_row<V>(rows_[r], start_, summary), rows_[r].begin >= start_};
+    } else {
+      float* record = record_of<V>(task_, first_row_ + r, start_);
+      __builtin_memcpy(record + task_.head.head_size, &summary, sizeof summary);
+      destinations_[r] = {record, {0, 1}, true};
+    }
   }
 
   const AttentionTask& task_;
@@ -160,14 +151,14 @@ class SpanSoftmax {
   int row_begin_[kRows];
   int row_end_[kRows];
   float weight_factor_[kRows];
-  float old_factor_[kRows];
-  float new_factor_[kRows];
+  Destination destinations_[kRows];
 };
 
 // The scores of `Vectors` vectors of positions from offset `at` on.
 template <class V, int Rows, int Vectors, class Span>
 [[gnu::always_inline]] inline void score_keys(const AttentionTask& task, const Span& span, int first_row, int at,
                                               SpanSoftmax<V>& softmax) {
+  constexpr int kWidth = Vectors * V::kLanes;
   const int slot = at % kPageTokens;
   const auto page = span.page(at - slot);
   const auto* queries = task.scratch->queries + first_row;
@@ -175,6 +166,7 @@ template <class V, int Rows, int Vectors, class Span>
   TICKWISE_EACH(r, Rows)
     TICKWISE_EACH(v, Vectors) sums[r][v] = V::splat(0);
   for (std::ptrdiff_t dimension = 0; dimension < page.head_size; dimension += 2) {
+    page.template fetch_for_keys<2 * kWidth>(slot * page.head_size + dimension * kWidth);
     typename V::Ints keys[Vectors];
     TICKWISE_EACH(v, Vectors) keys[v] = page.keys(dimension, slot + v * V::kLanes);
     TICKWISE_EACH(r, Rows) {
@@ -191,6 +183,7 @@ template <class V, int Rows, int Vectors, class Span>
 // Sums the weighted values of `Vectors` vectors of dimensions, and merges them into the rows' outputs.
 template <class V, int Rows, int Vectors, class Span>
 [[gnu::always_inline]] inline void mix_values(const Span& span, int dimension, const SpanSoftmax<V>& softmax) {
+  constexpr int kWidth = Vectors * V::kLanes;
   typename V::Ints sums[Rows][Vectors];
   TICKWISE_EACH(r, Rows)
     TICKWISE_EACH(v, Vectors) sums[r][v] = V::splat(0);
@@ -198,6 +191,7 @@ template <class V, int Rows, int Vectors, class Span>
     const auto page = span.page(offset);
     const int slots = softmax.end - offset < kPageTokens ? softmax.end - offset : kPageTokens;
     for (std::ptrdiff_t slot = 0; slot < slots; slot += 2) {
+      page.template fetch_for_values<2 * kWidth>(dimension * kPageTokens + slot * kWidth);
       typename V::Ints values[Vectors];
       TICKWISE_EACH(v, Vectors) values[v] = page.values(slot, dimension + v * V::kLanes);
       TICKWISE_EACH(r, Rows) {

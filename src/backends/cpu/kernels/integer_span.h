@@ -60,7 +60,6 @@ class CachedSpan {
   struct Page {
     // Two dimensions of the keys from `slot` on.
     [[gnu::always_inline]] typename V::Ints keys(std::ptrdiff_t dimension, int slot) const {
-      __builtin_prefetch(value_bytes + (dimension * kPageTokens + 2 * slot) * Kv::kValueBytes);
       const auto factors = V::load(key_factors + slot);
       return V::pair_up(vector::scale_to_halves<V>(Kv::key(key_bytes, head_size, dimension, slot), factors),
                         vector::scale_to_halves<V>(Kv::key(key_bytes, head_size, dimension + 1, slot), factors));
@@ -68,13 +67,29 @@ class CachedSpan {
 
     // Two slots' values from `dimension` on.
     [[gnu::always_inline]] typename V::Ints values(std::ptrdiff_t slot, int dimension) const {
-      __builtin_prefetch(upcoming + (slot * head_size + 2 * dimension) * Kv::kValueBytes);
       typename V::Ints halves[2];
       TICKWISE_EACH(i, 2) {
         halves[i] = vector::scale_to_halves<V>(Kv::value(value_bytes, head_size, slot + i, dimension),
                                                V::splat(value_factors[slot + i]));
       }
       return V::pair_up(halves[0], halves[1]);
+    }
+
+    // For reading `Count` numbers of the keys, or of the values, after `done` others. Memory delivers half as much
+    // again when it is asked in order, so these go by the count and not by where the reading is.
+    template <int Count>
+    [[gnu::always_inline]] void fetch_for_keys(std::ptrdiff_t done) const {
+      fetch<Count>(value_bytes, done);
+    }
+    template <int Count>
+    [[gnu::always_inline]] void fetch_for_values(std::ptrdiff_t done) const {
+      fetch<Count>(upcoming, done);
+    }
+
+    template <int Count>
+    [[gnu::always_inline]] static void fetch(const std::byte* bytes, std::ptrdiff_t done) {
+      TICKWISE_EACH(line, (Count * Kv::kValueBytes + 63) / 64)
+        __builtin_prefetch(bytes + done * Kv::kValueBytes + 64 * line);
     }
 
     const std::byte* key_bytes;
@@ -152,6 +167,11 @@ class StagedSpan {
       return V::load_bytes(values_at(slot, dimension));
     }
 
+    template <int Count>
+    void fetch_for_keys(std::ptrdiff_t /*done*/) const {}
+    template <int Count>
+    void fetch_for_values(std::ptrdiff_t /*done*/) const {}
+
     std::int16_t* halves;
     int head_size;
   };
@@ -164,12 +184,15 @@ class StagedSpan {
       const auto from = cached.page(offset);
       const Page to = page(offset);
       for (int dimension = 0; dimension < head_size; dimension += 2) {
+        from.template fetch_for_keys<2 * kPageTokens>(dimension * kPageTokens);
         TICKWISE_EACH(v, kPageTokens / V::kLanes)
           V::store_bytes(to.keys_at(dimension, v * V::kLanes), from.keys(dimension, v * V::kLanes));
       }
       for (int slot = 0; slot < kPageTokens; slot += 2) {
-        for (int dimension = 0; dimension < head_size; dimension += V::kLanes)
+        for (int dimension = 0; dimension < head_size; dimension += V::kLanes) {
+          from.template fetch_for_values<2 * V::kLanes>(slot * head_size + 2 * dimension);
           V::store_bytes(to.values_at(slot, dimension), from.values(slot, dimension));
+        }
       }
     }
   }

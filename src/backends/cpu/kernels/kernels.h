@@ -59,7 +59,7 @@ struct WeightedRow {
 // Attention folds spans of this many absolute positions, left to right, each computed from zero.
 inline constexpr int kSpanTokens = 4 * kPageTokens;
 inline constexpr int kMaxHeadSize = 512;
-inline constexpr int kMaxAttentionRows = 64;
+inline constexpr int kMaxAttentionRows = 128;
 // In a Q8_0 cache, this many values of one head of one token share an F16 scale.
 inline constexpr int kKvGroup = 32;
 
@@ -105,6 +105,20 @@ struct KvPages {
   int count = 0;
 };
 
+struct SpanSummary {
+  float max;  // In units of ln 2.
+  float sum;
+  float weight_scale;  // What the integer weights stand for.
+};
+
+// The results of spans that are computed before the fold has reached them, as [spans][rows][head_size +
+// kSpanSummaryFloats]: the weighted values, and a SpanSummary in a cache line of its own.
+inline constexpr int kSpanSummaryFloats = 16;
+struct SpanRecords {
+  float* floats = nullptr;
+  int begin = 0;  // The first span's position.
+};
+
 // Folds positions [begin, end) into rows that all find them in the same pages. The bounds are multiples of
 // kSpanTokens, or lie past the rows' own. A row's output is final once its last position is folded.
 struct AttentionTask {
@@ -116,13 +130,16 @@ struct AttentionTask {
   int end;
   float scale;
   AttentionScratch* scratch;
-  float softcap = 0;  // Scores become softcap * tanh(score / softcap), unless it is 0.
-  KvPages next = {};  // What the thread is likely to read next, to be fetched meanwhile.
+  float softcap = 0;         // Scores become softcap * tanh(score / softcap), unless it is 0.
+  KvPages next = {};         // What the thread is likely to read next, to be fetched meanwhile.
+  SpanRecords records = {};  // If there are any, `attend` writes these and leaves the rows as they are.
 };
 
 struct KvKernels {
   void (*write)(const KvHead& head, PageId page, int slot, const float* key, const float* value);
   void (*attend)(const AttentionTask& task);
+  // Folds the task's records up to its `end` into rows that have reached the first of them.
+  void (*fold_records)(const AttentionTask& task);
 };
 
 // One head's queries from `first_query` to `end_query`, over all tokens of their segment. The pointers are to the head

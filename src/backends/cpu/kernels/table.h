@@ -29,8 +29,8 @@ void set_quantized_products(Kernels& kernels) {
 
 template <class V>
 void set_attention(Kernels& kernels) {
-  kernels.kv_f16 = {write_to_cache<V, KvF16<V>>, attend<V, KvF16<V>>};
-  kernels.kv_q8 = {write_to_cache<V, KvQ8<V>>, attend<V, KvQ8<V>>};
+  kernels.kv_f16 = {write_to_cache<V, KvF16<V>>, attend<V, KvF16<V>>, fold_records<V>};
+  kernels.kv_q8 = {write_to_cache<V, KvQ8<V>>, attend<V, KvQ8<V>>, fold_records<V>};
 }
 
 template <class V>
